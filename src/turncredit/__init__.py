@@ -1,0 +1,1 @@
+"""Train tool-using language models by reinforcement learning, with credit for each turn."""

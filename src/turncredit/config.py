@@ -1,0 +1,242 @@
+"""The run's configuration: its keys, their defaults, and how it is read."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
+
+from turncredit.errors import TurncreditError
+
+MAX_CONFIG_BYTES = 1_000_000
+MAX_CONFIG_VALUES = 100_000
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+Count = Annotated[Whole, Field(ge=1)]
+Amount = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)]
+Positive = Annotated[Amount, Field(gt=0)]
+Share = Annotated[Amount, Field(le=1)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class EnvConfig(Section):
+    name: Text
+    data: Text | None = None
+    options: dict[str, JsonValue] = {}
+    held_out: Annotated[Positive, Field(lt=1)] = 0.2
+    timeout_seconds: Positive = 60.0
+    retries: Whole = 3
+
+
+class RolloutConfig(Section):
+    tasks: Count = 8
+    group_size: Count = 8
+    temperature: Positive = 1.0
+    max_turns: Count = 10
+    max_reply_tokens: Count = 1024
+    max_context_tokens: Count = 8192
+    template_options: dict[str, JsonValue] = {}
+    refill_rounds: Whole = 0
+    max_error_share: Share = 0.25
+    concurrency: Count = 256
+    cache_tokens: Count = 65536
+
+
+class CreditConfig(Section):
+    normalise: Literal["mean", "std"] = "mean"
+    options: dict[str, JsonValue] = {}
+
+
+class SftConfig(Section):
+    steps: Whole = 0
+    tasks: Count = 8
+    learning_rate: Positive = 1e-5
+    warmup_steps: Whole = 0
+    schedule: Literal["constant", "linear"] = "linear"
+
+
+class TrainConfig(Section):
+    steps: Count = 100
+    learning_rate: Positive = 1e-6
+    warmup_steps: Whole = 8
+    schedule: Literal["constant", "linear"] = "constant"
+    weight_decay: Amount = 0.0
+    max_grad_norm: Positive = 1.0
+    kl: Amount = 0.1
+    clip_low: Share = 0.2
+    clip_high: Amount = 0.2
+    average: Literal["token", "episode", "constant"] = "token"
+    importance_cap: Annotated[Amount, Field(ge=1)] | None = None
+    passes: Count = 1
+    pack_tokens: Count | None = None
+    max_mismatch: Positive = 0.2
+    checkpoint_seconds: Amount = 120.0
+
+
+class LoraConfig(Section):
+    rank: Count = 16
+    alpha: Count = 32
+    targets: Literal["all-linear"] | list[Text] = "all-linear"
+
+
+class EvaluateConfig(Section):
+    tasks: Count = 200
+    temperature: Amount = 0.0
+
+
+class MlflowConfig(Section):
+    experiment: Text = "turncredit"
+    model_name: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "turncredit"
+    alias: Annotated[str, Field(pattern=r"^[\w-]+$")] = "champion"
+
+
+class Config(Section):
+    model: Text
+    env: EnvConfig
+    method: Text = "grpo"
+    seed: Whole = 1
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    lora: LoraConfig | None = None
+    sft: SftConfig = SftConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    credit: CreditConfig = CreditConfig()
+    train: TrainConfig = TrainConfig()
+    evaluate: EvaluateConfig = EvaluateConfig()
+    mlflow: MlflowConfig = MlflowConfig()
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting, by its dotted key."""
+        return dict(flatten(self.model_dump(mode="json")))
+
+
+def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
+    """`source` is a YAML file or a bundled recipe's name. Each override is `a.b=value`."""
+    settings = _parse(_read(str(source)), str(source))
+    if not isinstance(settings, dict):
+        raise TurncreditError(f"{source} must hold settings as 'key: value' lines")
+    for override in overrides:
+        _apply(settings, override)
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        problems = error.errors()
+        # A misspelt key also shows up as a missing one, and the misspelling is the cause.
+        raise TurncreditError(_explain(min(problems, key=lambda each: each["type"] != "extra_forbidden"))) from None
+
+
+def differences(before: Config, after: Config) -> list[str]:
+    old, new = before.flat(), after.flat()
+    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    return [f"{key} was {json.dumps(old.get(key))} and is now {json.dumps(new.get(key))}" for key in changed]
+
+
+def flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _read(source: str) -> bytes:
+    recipes = {each.name.removesuffix(".yaml"): each for each in (resources.files("turncredit") / "recipes").iterdir()}
+    path = Path(source).expanduser()
+    if not path.is_file() and source not in recipes:
+        raise TurncreditError(f"{source} is neither a file nor a bundled recipe ({', '.join(sorted(recipes))})")
+    with (path if path.is_file() else recipes[source]).open("rb") as file:
+        data = file.read(MAX_CONFIG_BYTES + 1)
+    if len(data) > MAX_CONFIG_BYTES:
+        raise TurncreditError(f"{source} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a config")
+    return data
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and reads numbers as people mean them: 1e-6 is a float, and 010 is ten."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        waiting = [node]
+        for _ in range(MAX_CONFIG_VALUES):  # aliases can make a small file enormous, or endless
+            if not waiting:
+                return super().construct_document(node)  # type: ignore[no-untyped-call]
+            value = waiting.pop().value
+            for item in value if isinstance(value, list) else ():
+                waiting += item if isinstance(item, tuple) else [item]
+        raise yaml.MarkedYAMLError(problem=f"it holds over {MAX_CONFIG_VALUES:,} values", problem_mark=node.start_mark)
+
+    def construct_whole(self, node: yaml.ScalarNode) -> int | str:
+        return int(node.value) if re.fullmatch(r"[-+]?\d[\d_]*", node.value) else str(node.value)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def _parse(text: str | bytes, where: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise TurncreditError(f"{where}{line}: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise TurncreditError(f"{where} is not YAML in UTF-8: {str(error).splitlines()[0]}") from None
+
+
+def _apply(settings: dict[str, Any], override: str) -> None:
+    key, equals, value = override.partition("=")
+    if not equals:
+        raise TurncreditError(f"--set {override}: write it as key=value")
+    *parents, name = key.strip().split(".")
+    for parent in parents:
+        section = settings.get(parent) or {}
+        if not isinstance(section, dict):
+            raise TurncreditError(f"--set {override}: {parent} has no settings under it")
+        settings[parent] = dict(section)  # a copy, in case a YAML alias shares it
+        settings = settings[parent]
+    settings[name] = _parse(value, f"--set {key}")
+
+
+def _keys(section: type[BaseModel]) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from (f"{name}.{key}" for key in _keys(kind))
+
+
+def _explain(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"{key} is required"
+    if problem["type"] != "extra_forbidden":
+        return f"{key}: {problem['msg'].removeprefix('Value error, ')}, but is {problem['input']!r:.80}"
+    known = list(_keys(Config))
+    if key in known:
+        return f"unknown key {key}; write it nested, as {key.replace('.', ': {')}: ...}}"
+    misplaced = [each for each in known if each.rpartition(".")[2] == problem["loc"][-1]]
+    return f"unknown key {key}; did you mean {difflib.get_close_matches(key, misplaced or known, 1, 0)[0]}?"

@@ -1,0 +1,93 @@
+"""`orders`: look an order up, undo it in the one way that its status allows, and tell the customer."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+from turncredit.envs.base import Environment, Outcome
+from turncredit.envs.tools import ToolError, tool
+from turncredit.episodes.forest import Call, Message, Task
+from turncredit.errors import TurncreditError
+
+REMEDIES = {"pending": "cancel", "shipped": "recall", "delivered": "refund"}
+ITEMS = ("lamp", "kettle", "jacket", "keyboard", "backpack", "blender", "tent", "chair", "camera", "rug")
+REQUESTS = (
+    "I no longer want order {}.",
+    "Please undo order {}.",
+    "Order {} was a mistake.",
+    "I changed my mind about order {}.",
+    "Can you take back order {}?",
+)
+
+
+class Orders(Environment):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.looked_up = False
+        self.remedies: list[str] = []
+        self.answered = False
+
+    @classmethod
+    def tasks(cls, data: Path | None) -> Iterator[Task]:
+        """Nothing in a request hints at the status, and no order appears in two tasks."""
+        if data is not None:
+            raise TurncreditError("env.data: orders generates its own tasks; leave it unset")
+        random = Random(0)
+        for index, order in enumerate(random.sample(range(100, 1000), 900)):
+            status = list(REMEDIES)[index % len(REMEDIES)]
+            request = random.choice(REQUESTS).format(order)
+            facts = {"order": order, "item": random.choice(ITEMS), "status": status, "request": request}
+            yield Task(f"order-{order}", facts, stratum=status)
+
+    def start(self) -> list[Message]:
+        return [
+            Message("system", "Look the order up, undo it with the one tool that fits, then tell the customer."),
+            Message("user", self.task.data["request"]),
+        ]
+
+    @tool
+    def lookup(self, order: int) -> str:
+        """Show an order's status."""
+        self._find(order)
+        self.looked_up = True
+        return f"{self.task.data['item']}: {'closed' if self.remedies else self.task.data['status']}"
+
+    @tool
+    def cancel(self, order: int) -> str:
+        """Undo a pending order."""
+        return self._undo(order, "cancel")
+
+    @tool
+    def recall(self, order: int) -> str:
+        """Undo a shipped order."""
+        return self._undo(order, "recall")
+
+    @tool
+    def refund(self, order: int) -> str:
+        """Undo a delivered order."""
+        return self._undo(order, "refund")
+
+    def respond(self, answer: str) -> None:
+        self.answered = bool(answer)
+
+    def outcome(self) -> Outcome:
+        """Trying every remedy in turn fails, and so does a lucky guess with no lookup."""
+        success = self.looked_up and self.remedies == [REMEDIES[self.task.data["status"]]] and self.answered
+        return Outcome(float(success), success)
+
+    def demonstrate(self, random: Random) -> str | list[Call]:
+        """The remedy is drawn at random, so a warm start teaches the format and not the decision."""
+        if self.remedies:
+            return "Done."
+        name = random.choice(list(REMEDIES.values())) if self.looked_up else "lookup"
+        return [Call(name, {"order": self.task.data["order"]})]
+
+    def _find(self, order: int) -> None:
+        if order != self.task.data["order"]:
+            raise ToolError(f"this customer has no order {order}")
+
+    def _undo(self, order: int, remedy: str) -> str:
+        self._find(order)
+        self.remedies.append(remedy)
+        self.done = not self.looked_up
+        return "ok"

@@ -1,0 +1,1 @@
+"""The episode forest, its file format and chat rendering."""

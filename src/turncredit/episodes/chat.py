@@ -1,0 +1,136 @@
+"""Between conversations and token ids. Sampled ids go back into later prompts exactly as they were sampled."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from turncredit.episodes.forest import Call, Label, Message, Span, Turn
+from turncredit.episodes.template import BREAK, RESERVED, Hole, Template
+from turncredit.errors import TurncreditError
+
+_UNENCODABLE = re.compile(f"[{RESERVED}\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Parsed:
+    text: str  # the whole reply, without its stop token
+    answer: str  # what is neither reasoning nor a call
+    calls: list[Call]
+    spans: list[Span]
+
+
+class Chat:
+    def __init__(self, tokenizer: Any, stop_ids: Collection[int] = (), options: Mapping[str, Any] = {}) -> None:
+        self._tokenizer = tokenizer
+        self._template = Template(tokenizer, options)
+        self.dialect = self._template.dialect
+        self._encode = lru_cache(maxsize=4096)(self._encode_pieces)
+
+        added = {token.content: (index, token.special) for index, token in tokenizer.added_tokens_decoder.items()}
+        markup = str(tokenizer.chat_template) + "".join(self.dialect.think + self.dialect.tags)
+        control = [text for text, (_, special) in added.items() if text.strip() and (special or text in markup)]
+        self._control = re.compile(f"(?=(?:{'|'.join(map(re.escape, control)) or '(?!)'}))(.)")
+
+        closers = [added[text][0] for text in control if self._template.closer.lstrip().startswith(text)]
+        self._end_of_turn: int = (closers or [tokenizer.eos_token_id])[0]
+        self._call_stops = [added[text][0] for text in self.dialect.stops if text in added]
+        self.stop_ids = frozenset({self._end_of_turn, tokenizer.eos_token_id, *self._call_stops, *stop_ids} - {None})
+
+    def prompt(self, opening: Sequence[Message], tools: Sequence[dict[str, Any]], turns: Sequence[Turn]) -> list[int]:
+        """The ids to sample the next reply after."""
+        history: list[Message | Hole] = [*map(self._inert_message, opening)]
+        for index, turn in enumerate(turns):
+            opens = turn.text.lstrip().startswith(self.dialect.think[0])
+            history += [Hole(index, _body_start(turn) > 0, opens), *map(self._inert_message, turn.observations)]
+        ids: list[int] = []
+        for piece in self._template.render(history, self._inert(list(tools))):
+            if isinstance(piece, Hole):
+                turn = turns[piece.index]
+                ids += turn.reply[0 if piece.reasons else _body_start(turn) :]
+            else:
+                joining = self._encode(piece)
+                # A reply that stopped has closed its own turn.
+                closed = ids and joining and {ids[-1], joining[0]} <= self.stop_ids
+                ids += joining[1:] if closed else joining
+        return ids
+
+    def parse(self, prompt: Sequence[int], reply: Sequence[int]) -> Parsed:
+        ids = reply[:-1] if reply and reply[-1] in self.stop_ids else reply
+        text = self.decode(ids)
+        thinking = self._thinking(text, already_open=self.decode(prompt[-8:]).rstrip().endswith(self.dialect.think[0]))
+        regions: list[tuple[int, Label]] = []  # where each starts
+        calls = []
+        position = 0
+        for start, end in [*thinking, (len(text), len(text))]:
+            for call_start, call_end, call in self.dialect.find(text[:start], position):
+                regions += [(position, "answer"), (call_start, "call")]
+                calls.append(call)
+                position = call_end
+            regions += [(position, "answer"), (start, "reasoning")]
+            position = end
+        ends = [start for start, _ in regions[1:]] + [len(text)]
+        parts = [(start, label, text[start:end]) for (start, label), end in zip(regions, ends, strict=True)]
+        answer = "".join(part for _, label, part in parts if label == "answer").strip()
+
+        # Blank space and the stop token belong to the span before them.
+        labelled = [(start, label) for start, label, part in parts if part.strip()] or [(0, "answer")]
+        edges = [0, *(self._token_at(ids, start) for start, _ in labelled[1:]), len(reply)]
+        spans = [Span(label, *edges[index : index + 2]) for index, (_, label) in enumerate(labelled)]
+        return Parsed(text, answer, calls, spans)
+
+    def write(self, prompt: Sequence[int], reply: str | Sequence[Call]) -> list[int]:
+        """The ids of a whole reply that a teacher wrote: an answer, or calls."""
+        stop = self._end_of_turn
+        if isinstance(reply, str):
+            text = self._inert(reply)
+        else:
+            calls = [Call(call.name, self._inert(call.arguments)) for call in reply]
+            text = self.dialect.separator.join(map(self.dialect.write, calls))
+            stop = self._call_stops[0] if self.dialect.results_need_calls else stop
+        if self.decode(prompt[-8:]).rstrip().endswith(self.dialect.think[0]):
+            text = f"\n{self.dialect.think[1]}\n\n{text}"
+        return [*self._encode(text), stop]
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of trusted text, such as a prefill, in which control tokens count."""
+        return list(self._encode(text))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text: str = self._tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False)
+        return text
+
+    def _thinking(self, text: str, already_open: bool) -> list[tuple[int, int]]:
+        """Each reasoning block and the blank space after it. One that is never closed runs to the end."""
+        opener, closer = map(re.escape, self.dialect.think)
+        start = rf"(?:\A|{opener})" if already_open else opener
+        return [match.span() for match in re.finditer(rf"{start}.*?(?:{closer}\s*|\Z)", text, re.DOTALL)]
+
+    def _token_at(self, ids: Sequence[int], character: int) -> int:
+        return bisect_left(range(len(ids)), character, key=lambda count: len(self.decode(ids[:count])))
+
+    def _encode_pieces(self, text: str) -> tuple[int, ...]:
+        encode = self._tokenizer.encode
+        return tuple(token for piece in text.split(BREAK) for token in encode(piece, add_special_tokens=False))
+
+    def _inert_message(self, message: Message) -> Message:
+        if message.images:
+            raise TurncreditError("the environment returned an image, and prompts cannot hold images yet")
+        return replace(message, text=self._inert(message.text), name=self._inert(message.name))
+
+    def _inert(self, value: Any) -> Any:
+        """Marks a break inside each control token in outside text, so that it is tokenised as plain text."""
+        if isinstance(value, str):
+            return self._control.sub(rf"\1{BREAK}", _UNENCODABLE.sub("\ufffd", value))
+        if isinstance(value, dict):
+            return {self._inert(key): self._inert(item) for key, item in value.items()}
+        return [self._inert(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _body_start(turn: Turn) -> int:
+    """Where a reply goes on after the reasoning that it starts with. The stop token is never reasoning."""
+    if not turn.spans or turn.spans[0].label != "reasoning":
+        return 0
+    return min(turn.spans[0].end, len(turn.reply) - (turn.stop == "stop"))

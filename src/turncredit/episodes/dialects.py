@@ -1,0 +1,127 @@
+"""How each model family spells reasoning and tool calls inside a reply."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from turncredit.episodes.forest import Call
+
+Found = tuple[int, int, Call]  # a call and its range of characters
+
+
+class Dialect:
+    """JSON between `<tool_call>` tags: Qwen2.5, Qwen3, and any template that has no syntax of its own."""
+
+    think = ("<think>", "</think>")
+    tags = ("<tool_call>", "</tool_call>")
+    separator = "\n"
+    stops: tuple[str, ...] = ()
+    results_need_calls = False  # whether the template shows tool results only after a structured call
+
+    def write(self, call: Call) -> str:
+        return f"{self.tags[0]}\n{_dumps({'name': call.name, 'arguments': call.arguments})}\n{self.tags[1]}"
+
+    def find(self, text: str, start: int) -> Iterator[Found]:
+        opener, closer = self.tags
+        while (start := text.find(opener, start)) >= 0:
+            inside = start + len(opener)
+            end = self._closer(text, inside)
+            if end < 0:
+                yield start, len(text), Call("", invalid=f"the call does not end with {closer}")
+                return
+            yield start, end + len(closer), self._call(text[inside:end].strip())
+            start = end + len(closer)
+
+    def _closer(self, text: str, inside: int) -> int:
+        # A closing tag inside a JSON string is an argument's text.
+        return text.find(self.tags[1], _json_end(text, inside))
+
+    def _call(self, body: str) -> Call:
+        try:
+            name, arguments = self._read(body)
+        except (ValueError, RecursionError):
+            return Call("", invalid="the call is not well formed")
+        if not isinstance(name, str):
+            return Call("", invalid="the call needs a name")
+        if not isinstance(arguments, dict):
+            return Call(name, invalid="the arguments must be an object")
+        return Call(name, arguments)
+
+    def _read(self, body: str) -> tuple[object, object]:
+        value = _JSON.decode(body)
+        if not isinstance(value, dict) or not value.keys() <= {"type", "name", "arguments", "parameters"}:
+            raise ValueError(body)
+        return value.get("name"), value.get("arguments", value.get("parameters", {}))
+
+
+class Llama(Dialect):
+    """Llama 3.1 and later: the reply is bare JSON."""
+
+    separator = "; "
+    stops = ("<|eom_id|>",)
+    _START = re.compile(r'[\s;]*((?:<\|python_tag\|>)?\s*)(?=\{\s*"(?:name|type"\s*:\s*"function)")')
+
+    def write(self, call: Call) -> str:
+        return _dumps({"name": call.name, "parameters": call.arguments})
+
+    def find(self, text: str, start: int) -> Iterator[Found]:
+        while match := self._START.match(text, start):
+            end = _json_end(text, match.end())
+            start = end if end > match.end() else len(text)
+            body = text[match.end() : start]
+            if start == end and not re.search(r'"(parameters|arguments)"\s*:', body):
+                return  # an answer that happens to be JSON with a name
+            yield match.start(1), start, self._call(body)
+
+
+class Gemma(Dialect):
+    """Gemma 4: `call:name{key:value}`, with a token for the quotation mark."""
+
+    think = ("<|channel>", "<channel|>")
+    tags = ("<|tool_call>", "<tool_call|>")
+    separator = ""
+    stops = ("<|tool_response>",)
+    results_need_calls = True
+    _QUOTE = '<|"|>'
+
+    def write(self, call: Call) -> str:
+        return f"{self.tags[0]}call:{call.name}{self._spell(call.arguments)}{self.tags[1]}"
+
+    def _spell(self, value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{key}:{self._spell(value[key])}" for key in sorted(value)) + "}"
+        if isinstance(value, list):
+            return "[" + ",".join(map(self._spell, value)) + "]"
+        return self._QUOTE + value + self._QUOTE if isinstance(value, str) else _dumps(value)
+
+    def _read(self, body: str) -> tuple[object, object]:
+        match = re.fullmatch(r"call:([^{]+)(\{.*)", body, re.DOTALL)
+        if not match:
+            raise ValueError(body)
+        parts = match[2].split(self._QUOTE)
+        parts[1::2] = map(json.dumps, parts[1::2])
+        parts[::2] = [re.sub(r'(?<=[{,])\s*([^\s{}\[\],:"]+)\s*:', r'"\1":', part) for part in parts[::2]]
+        return match[1], _JSON.decode("".join(parts))
+
+
+DIALECTS = (Dialect(), Llama(), Gemma())
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+_JSON = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _json_end(text: str, start: int) -> int:
+    """Where the JSON value at `start` ends, or `start` if there is none."""
+    try:
+        return _JSON.raw_decode(text, len(text) - len(text[start:].lstrip()))[1]
+    except (ValueError, RecursionError):
+        return start

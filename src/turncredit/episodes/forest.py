@@ -1,0 +1,172 @@
+"""Episodes as a forest of turns. Episodes that branch from one another share the turns before the branch."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Origin = Literal["policy", "teacher", "probe", "counterfactual"]
+Label = Literal["reasoning", "call", "answer"]
+Stop = Literal["stop", "length"]
+End = Literal["finished", "truncated", "max_turns", "context_full", "error"]
+Ints = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Task:
+    key: str  # decides the side of the held-out split, so it must never change
+    data: dict[str, Any] = field(default_factory=dict)
+    stratum: str = ""  # batches are balanced over strata
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes = field(repr=False)  # an encoded file, such as a PNG
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+
+@dataclass(frozen=True)
+class Message:
+    """Anything in a conversation that the model did not write."""
+
+    role: Literal["system", "user", "tool"]
+    text: str
+    images: tuple[Image, ...] = ()
+    name: str = ""  # the tool that answered
+
+
+@dataclass
+class Call:
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    invalid: str | None = None  # why no tool ran
+    failure: str | None = None  # what the tool raised
+
+
+@dataclass(frozen=True)
+class Span:
+    """A range of `Turn.reply`."""
+
+    label: Label
+    start: int
+    end: int
+
+
+@dataclass(eq=False)
+class Turn:
+    """One model reply.
+
+    Its prompt is the first `kept` ids of its parent's path, then `context`. `kept` falls short of the whole path
+    only where the chat template rewrote history.
+    """
+
+    parent: "Turn | None" = field(repr=False)
+    kept: int
+    context: list[int]
+    tokens: list[int]  # the ids as sampled; only these are ever trained
+    logprobs: list[float]  # the sampler's, one for each token; empty for a teacher's turn
+    prefill: list[int] = field(default_factory=list)  # the given start of the reply, before `tokens`
+    version: int = 0  # the training steps behind the weights that sampled it
+    stop: Stop = "stop"
+    text: str = ""
+    spans: list[Span] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    observations: list[Message] = field(default_factory=list)
+    images: tuple[Image, ...] = ()  # those in the prompt, in order
+    score: float | None = None
+    user_turn: int = 0
+    origin: Origin = "policy"
+    evidence: dict[str, Any] = field(default_factory=dict)  # what a credit method gathered, as JSON values
+
+    @property
+    def reply(self) -> list[int]:
+        return self.prefill + self.tokens
+
+    @property
+    def length(self) -> int:
+        return self.kept + len(self.context) + len(self.prefill) + len(self.tokens)
+
+    def lineage(self) -> list["Turn"]:
+        """The turns from the root to this one."""
+        turns = [self]
+        while (parent := turns[-1].parent) is not None:
+            turns.append(parent)
+        return turns[::-1]
+
+    def path(self) -> list[int]:
+        """The prompt and the reply."""
+        ids: list[int] = []
+        for turn in self.lineage():
+            ids[turn.kept :] = turn.context + turn.reply
+        return ids
+
+    def mask(self, label: Label) -> NDArray[np.bool_]:
+        """Which of `tokens` carry this label."""
+        mask = np.zeros(len(self.reply), bool)
+        for span in self.spans:
+            mask[span.start : span.end] |= span.label == label
+        return mask[len(self.prefill) :]
+
+
+@dataclass(eq=False)
+class Episode:
+    turns: list[Turn]
+    reward: float | None = None  # None if it ended in an error or was never scored
+    success: bool = False
+    end: End = "finished"
+    error: str | None = None
+
+
+@dataclass(eq=False)
+class Group:
+    """The episodes of one task."""
+
+    task: Task
+    opening: list[Message] = field(default_factory=list)
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    episodes: list[Episode] = field(default_factory=list)
+    branches: list[Episode] = field(default_factory=list)  # probes and counterfactuals: kept, never trained
+
+    @property
+    def scored(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.reward is not None]
+
+
+@dataclass(eq=False)
+class Forest:
+    groups: list[Group]
+    fingerprint: str = ""  # of the weights that sampled it
+
+    def episodes(self) -> Iterator[Episode]:
+        for group in self.groups:
+            yield from group.episodes
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A request to play on from just before `episode.turns[turn]`, with the environment as it was there."""
+
+    group: Group
+    episode: Episode
+    turn: int
+    count: int = 1
+    keep: int = 0  # ids of that turn's reply to keep, to branch inside it
+    prefill: str = ""  # text that follows them. If it ends in a stop token, it is a teacher's whole turn.
+    turns: int | None = None  # how many replies to play; None plays to the end
+    act: bool = True  # False samples one reply and shows it to no environment, as a probe does
+    greedy: bool = False
+    origin: Origin = "counterfactual"
+
+
+def shared_length(a: Sequence[int] | Ints, b: Sequence[int] | Ints) -> int:
+    """The length of the longest common prefix."""
+    length = min(len(a), len(b))
+    differing = np.flatnonzero(np.not_equal(a[:length], b[:length]))
+    return int(differing[0]) if len(differing) else length

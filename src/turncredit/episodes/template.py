@@ -1,0 +1,153 @@
+"""Renders a conversation through a model's own chat template, with holes where the model's replies go.
+
+Replies are never given to the template as text, so it cannot trim or respell them. What a template can do, such as
+describing tools or keeping reasoning, is found by rendering small probes.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+from typing import Any
+
+from jinja2 import TemplateError
+
+from turncredit.episodes.dialects import DIALECTS, Dialect
+from turncredit.episodes.forest import Call, Message
+from turncredit.errors import TurncreditError
+
+# Unicode reserves these for a program's internal use. `Chat` removes them from outside text.
+BREAK, _REASONING, _BODY = "\ufdd0", "\ufdd1", "\ufdd2"
+RESERVED = BREAK + _REASONING + _BODY
+
+Entry = dict[str, Any]
+_USER = {"role": "user", "content": "probe-user"}
+_CALL = Call("probe_tool", {"key": "value"})
+_TOOL = {
+    "type": "function",
+    "function": {
+        "name": _CALL.name,
+        "description": "A probe.",
+        "parameters": {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Hole:
+    """The place of an earlier reply."""
+
+    index: int
+    reasons: bool = False  # going in: it starts with reasoning; coming out: the template kept that
+    opens: bool = False  # it wrote the tag that opens its reasoning, which otherwise ends the prompt
+
+
+class Template:
+    def __init__(self, tokenizer: Any, options: Mapping[str, Any]) -> None:
+        if not tokenizer.chat_template:
+            raise TurncreditError(f"model: {tokenizer.name_or_path} has no chat template; use an instruct model")
+        self._tokenizer = tokenizer
+        # Some templates print today's date. A prompt must not change between two stages, or after a restart.
+        self._options = {"strftime_now": datetime(2025, 1, 1).strftime, **options}
+        self._wants_parts = False
+        self._wants_parts = "probe-user" not in self._probe([_USER])
+        self._takes_system = "probe-system" in self._probe([{"role": "system", "content": "probe-system"}, _USER])
+        answered = self._probe([_USER, {"role": "assistant", "content": _BODY, "reasoning_content": _REASONING}])
+        if _BODY not in answered:
+            raise TurncreditError(f"model: the chat template of {tokenizer.name_or_path} shows no assistant replies")
+        self.closer = answered.rpartition(_BODY)[2]
+
+        called = self._probe([_USER, _calling(_CALL) | {"reasoning_content": _REASONING}], [_TOOL])
+        native = [dialect for dialect in DIALECTS if dialect.write(_CALL) in called and "A probe." in called]
+        self.native_tools = bool(native)
+        self.dialect: Dialect = (native or DIALECTS)[0]
+        self._takes_reasoning = _REASONING in answered + called
+
+    def render(self, history: Sequence[Message | Hole], tools: Sequence[Entry]) -> list[str | Hole]:
+        """The prompt for the next reply, as text and holes in turn."""
+        entries = [self._entry(item, following) for item, following in zip(history, [*history[1:], None], strict=True)]
+        if not self.native_tools:
+            entries, tools = _spell_out_tools(entries, tools), []
+        if not self._takes_system:
+            entries = _join_neighbours([e | {"role": "user"} if e["role"] == "system" else e for e in entries])
+        try:
+            text = self._apply(entries, tools, add_generation_prompt=True)
+        except TemplateError as error:
+            raise TurncreditError(f"the model's chat template refused the conversation: {error}") from error
+        pieces: list[str | Hole] = []
+        for hole in (item for item in history if isinstance(item, Hole)):
+            if self.dialect.results_need_calls:
+                text = text.replace(self.dialect.write(Call(_mark(hole))), _mark(hole))
+            before, found, after = text.partition(_mark(hole))
+            if found:
+                before, kept, _ = before.partition(_REASONING)
+                if kept and hole.opens:
+                    before = before.rpartition(self.dialect.think[0])[0]
+                pieces += [before, Hole(hole.index, reasons=bool(kept))]
+                text = after
+        return [*pieces, text]
+
+    def _entry(self, item: Message | Hole, following: Message | Hole | None) -> Entry:
+        if isinstance(item, Message):
+            named = {"name": item.name, "tool_call_id": "result"} if item.role == "tool" else {}
+            return {"role": item.role, "content": item.text} | named
+        entry: Entry = {"role": "assistant", "content": _mark(item)}
+        if self.dialect.results_need_calls and isinstance(following, Message) and following.role == "tool":
+            entry = _calling(Call(_mark(item)))
+        if item.reasons and self._takes_reasoning:
+            entry["reasoning_content"] = _REASONING
+        elif item.reasons:
+            entry["content"] = _REASONING.join(self.dialect.think) + entry["content"]
+        return entry
+
+    def _apply(self, entries: list[Entry], tools: Sequence[Entry], add_generation_prompt: bool = False) -> str:
+        if self._wants_parts:
+            entries = [entry | {"content": [{"type": "text", "text": entry["content"]}]} for entry in entries]
+        text: str = self._tokenizer.apply_chat_template(
+            entries, tools=tools or None, tokenize=False, add_generation_prompt=add_generation_prompt, **self._options
+        )
+        return text
+
+    def _probe(self, entries: list[Entry], tools: Sequence[Entry] = ()) -> str:
+        try:
+            return self._apply(entries, tools)
+        except (TemplateError, TypeError):
+            return ""
+
+
+def _mark(hole: Hole) -> str:
+    return f"{_BODY}{hole.index}{_BODY}"
+
+
+def _calling(call: Call) -> Entry:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "id": "c", "function": function}]}
+
+
+def _spell_out_tools(entries: list[Entry], tools: Sequence[Entry]) -> list[Entry]:
+    """For a template with no tool support: tools go in the system prompt, and results come from the user."""
+    entries = [
+        {"role": "user", "content": f"<tool_response>\n{_quote(entry['content'])}\n</tool_response>"}
+        if entry["role"] == "tool"
+        else entry
+        for entry in entries
+    ]
+    if tools:
+        listing = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+        example = DIALECTS[0].write(Call("NAME", {"KEY": "VALUE"}))
+        guide = {"role": "system", "content": f"Tools:\n{listing}\n\nTo use one, write:\n{example}"}
+        entries.insert(int(entries[0]["role"] == "system"), guide)
+    return _join_neighbours(entries)
+
+
+def _quote(result: str) -> str:
+    """These tags are plain text to such a model, so a result must not be able to spell them."""
+    return re.sub(r"<(?=\ufdd0?/?tool_response>)", "&lt;", result)
+
+
+def _join_neighbours(entries: list[Entry]) -> list[Entry]:
+    """Many templates insist that roles alternate."""
+    runs = (list(run) for _, run in groupby(entries, key=lambda entry: entry["role"]))
+    return [run[0] | {"content": "\n\n".join(entry["content"] for entry in run)} for run in runs]

@@ -1,0 +1,1 @@
+"""Held-out metrics, paired statistics and the report."""

@@ -1,0 +1,1 @@
+"""Kubeflow components, pipelines and the local runner."""

@@ -1,0 +1,175 @@
+"""The rollout loop: plays episodes concurrently, from their start or from a fork."""
+
+import asyncio
+import copy
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from random import Random
+from weakref import WeakKeyDictionary
+
+from turncredit.config import RolloutConfig
+from turncredit.envs import Environment
+from turncredit.envs.driver import Driver, EnvironmentFailure
+from turncredit.episodes.chat import Chat
+from turncredit.episodes.forest import End, Episode, Fork, Forest, Group, Origin, Task, Turn, shared_length
+from turncredit.errors import TurncreditError
+from turncredit.sampling.sampler import Request, Sampler
+from turncredit.seeds import derive_seed
+
+# Far above any tokenizer's average, so a result this long cannot fit, and is not worth tokenising.
+CHARACTERS_PER_TOKEN = 64
+
+
+@dataclass
+class _Play:
+    """How to play one episode on."""
+
+    group: Group
+    seed: int
+    temperature: float
+    max_turns: int
+    turns: list[Turn] = field(default_factory=list)
+    prefill: list[int] = field(default_factory=list)  # for the next reply only
+    origin: Origin = "policy"
+    act: bool = True
+    demonstrate: bool = False
+
+
+@dataclass
+class Rollout:
+    driver: Driver
+    chat: Chat
+    sampler: Sampler
+    config: RolloutConfig
+    keep_states: bool = False  # copy the environment before each turn, so that a fork need not replay
+
+    def __post_init__(self) -> None:
+        self._states: WeakKeyDictionary[Turn, Environment] = WeakKeyDictionary()
+
+    async def play(
+        self, tasks: Sequence[Task], samples: int, seed: int, temperature: float, demonstrate: bool = False
+    ) -> Forest:
+        """`samples` episodes of each task. With `demonstrate`, the environment writes the replies."""
+        groups = [Group(task) for task in tasks]
+        plays = [
+            _Play(group, derive_seed(seed, group.task.key, index, sample), temperature, self.config.max_turns)
+            for index, group in enumerate(groups)
+            for sample in range(samples)
+        ]
+        for play in plays:
+            play.demonstrate = demonstrate
+        episodes = await self._run_all([(play, partial(self._open, play.group)) for play in plays])
+        for play, episode in zip(plays, episodes, strict=True):
+            play.group.episodes.append(episode)
+        return Forest(groups, self.sampler.fingerprint)
+
+    async def fork(self, forks: Sequence[Fork], seed: int) -> list[list[Episode]]:
+        if self.driver.environment.forking == "never" and any(fork.act for fork in forks):
+            raise TurncreditError(f"{self.driver.environment.__name__} cannot be forked")
+        jobs: list[tuple[_Play, Callable[[], Awaitable[Environment]]]] = []
+        for index, fork in enumerate(forks):
+            turn = fork.episode.turns[fork.turn]
+            history = turn.lineage()[:-1]
+            prefill = turn.reply[: fork.keep] + self.chat.encode(fork.prefill)
+            temperature = 0.0 if fork.greedy else self.config.temperature
+            limit = self.config.max_turns if fork.turns is None else len(history) + fork.turns
+            for branch in range(fork.count):
+                own_seed = derive_seed(seed, index, branch)
+                play = _Play(fork.group, own_seed, temperature, limit, [*history], prefill, fork.origin, fork.act)
+                jobs.append((play, partial(self._restore, fork.group, turn)))
+        episodes = iter(await self._run_all(jobs))
+        return [[next(episodes) for _ in range(fork.count)] for fork in forks]
+
+    async def _run_all(self, jobs: Sequence[tuple[_Play, Callable[[], Awaitable[Environment]]]]) -> list[Episode]:
+        episodes = [Episode(play.turns) for play, _ in jobs]
+        pending = zip(jobs, episodes, strict=True)
+
+        async def lane() -> None:
+            with self.sampler.lane():
+                for (play, environment), episode in pending:
+                    await self._run(play, environment, episode)
+
+        await asyncio.gather(*(lane() for _ in range(min(len(jobs), self.config.concurrency))))
+        return episodes
+
+    async def _run(self, play: _Play, environment: Callable[[], Awaitable[Environment]], episode: Episode) -> None:
+        if not play.act:
+            replied = await self._reply(play, None)
+            episode.end = "context_full" if replied is None else "max_turns"
+            return
+        try:
+            env = await environment()
+            episode.end = await self._converse(play, env)
+            outcome = await self.driver.outcome(env)
+            episode.reward, episode.success = outcome.reward, outcome.success
+        except EnvironmentFailure as failure:
+            episode.end, episode.error = "error", str(failure)
+
+    async def _converse(self, play: _Play, env: Environment) -> End:
+        while len(play.turns) < play.max_turns:
+            answer = await self._reply(play, env)
+            if answer is None and not play.turns:
+                raise EnvironmentFailure("the first prompt is longer than rollout.max_context_tokens")
+            if answer is None:
+                return "context_full"
+            turn = play.turns[-1]
+            if self.keep_states and env.forking == "copy":
+                self._states[turn] = await self.driver.run("fork", env.fork)
+            # A cut reply is played too: a right answer that ends at the limit keeps its reward.
+            turn.observations = await self.driver.step(env, turn.calls, answer)
+            turn.score = await self.driver.score(env)
+            if turn.stop == "length":
+                return "truncated"
+            if env.done or not turn.observations:
+                return "finished"
+        return "max_turns"
+
+    async def _reply(self, play: _Play, env: Environment | None) -> str | None:
+        """Adds a turn to `play`, and returns its answer text; or None if the context has no room for one."""
+        parent = play.turns[-1] if play.turns else None
+        heard = parent.observations if parent else play.group.opening
+        if sum(len(message.text) for message in heard) > CHARACTERS_PER_TOKEN * self.config.max_context_tokens:
+            return None
+        prompt = self.chat.prompt(play.group.opening, play.group.tools, play.turns)
+        given, play.prefill = play.prefill, []
+        seed = derive_seed(play.seed, len(play.turns))
+        if env and play.demonstrate:
+            given = self.chat.write(prompt, await self.driver.run("demonstrate", lambda: env.demonstrate(Random(seed))))
+        room = min(self.config.max_reply_tokens, self.config.max_context_tokens - len(prompt) - len(given))
+        if room < 1:
+            return None
+
+        kept = shared_length(parent.path(), prompt) if parent else 0
+        turn = Turn(parent, kept, prompt[kept:], given, [], origin="teacher")
+        if not (given and given[-1] in self.chat.stop_ids):
+            reply = await self.sampler.sample(Request(prompt + given, room, play.temperature, seed, self.chat.stop_ids))
+            turn.prefill, turn.tokens, turn.logprobs = given, reply.tokens, reply.logprobs
+            turn.version, turn.stop, turn.origin = reply.version, reply.stop, play.origin
+        parsed = self.chat.parse(prompt, turn.reply)
+        turn.text, turn.calls, turn.spans = parsed.text, parsed.calls, parsed.spans
+        turn.user_turn = parent.user_turn + any(message.role == "user" for message in heard) if parent else 0
+        play.turns.append(turn)
+        return parsed.answer
+
+    async def _open(self, group: Group) -> Environment:
+        env, opening = await self.driver.open(group.task)
+        if not group.opening:
+            group.opening, group.tools = opening, env.tools
+        elif (opening, env.tools) != (group.opening, group.tools):
+            name = type(env).__name__
+            raise TurncreditError(f"{name} started task {group.task.key!r} in two ways; derive the start from the task")
+        return env
+
+    async def _restore(self, group: Group, turn: Turn) -> Environment:
+        """The environment as it was just before `turn`."""
+        if turn in self._states:
+            env: Environment = await self.driver.run("fork", self._states[turn].fork)
+            return env
+        env = await self._open(group)
+        for number, earlier in enumerate(turn.lineage()[:-1], 1):
+            answer = self.chat.parse(earlier.path()[: -len(earlier.reply)], earlier.reply).answer
+            if await self.driver.step(env, copy.deepcopy(earlier.calls), answer) != earlier.observations:
+                raise EnvironmentFailure(f"replaying turn {number} gave other observations, so it cannot be forked")
+            await self.driver.score(env)  # a verifier may keep state of its own
+        return env

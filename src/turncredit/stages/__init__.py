@@ -1,0 +1,1 @@
+"""One plain function for each pipeline stage: artifacts in, artifacts out."""

@@ -1,0 +1,1 @@
+"""The artifact store, MLflow and progress events."""

@@ -1,0 +1,1 @@
+"""Forest packing and attention, losses, the trainer and checkpoints."""

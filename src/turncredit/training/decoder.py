@@ -1,0 +1,148 @@
+"""A transformers decoder that reads token forests."""
+
+import hashlib
+import inspect
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from turncredit.episodes.forest import Ints
+from turncredit.errors import TurncreditError, one_line
+from turncredit.training import attention
+from turncredit.training.attention import Attend, UnsupportedAttentionError
+from turncredit.training.head import Head
+from turncredit.training.packing import Input, Pack, TokenPath, pack
+from turncredit.training.vision import Vision
+
+logger = logging.getLogger(__name__)
+
+
+class Decoder:
+    """`shares` says whether the architecture can share prefixes. If not, each path runs alone, to the same result."""
+
+    def __init__(self, model: Any, banned: Collection[int] = (), vision: Vision | None = None) -> None:
+        # Dropout stays off while training too: the policy that is updated must be the one that sampled.
+        self.model = model.eval()
+        self.vision = vision
+        self.head = Head(model, banned)
+        self.shares = False
+        config = model.config.get_text_config()
+        obstacle = _obstacle(model, config) or self._try_sharing(config)
+        if obstacle:
+            logger.warning("%s cannot share prefixes, so it will run more slowly: %s", type(model).__name__, obstacle)
+
+    @property
+    def like(self) -> Tensor:
+        """A tensor with the device and type that the model computes in."""
+        weight: Tensor = self.model.get_input_embeddings().weight
+        return weight
+
+    def packs(self, paths: Sequence[TokenPath], budget: int) -> Iterator[Pack]:
+        starts = np.cumsum([0, *(len(path.targets) for path in paths)])
+        inputs = [self._input(path, start) for path, start in zip(paths, starts, strict=False) if len(path.targets)]
+        return pack(inputs, budget if self.shares else 0)
+
+    def log_probs(self, pack: Pack, temperature: float) -> Tensor:
+        """[T] for the pack's targets, in fp32."""
+        sources, inverse = np.unique(pack.sources, return_inverse=True)
+        wanted, rows, labels = self.tensor(sources), self.tensor(inverse), self.tensor(pack.labels)
+        images = self.vision.inputs(pack.images) if self.vision else {}
+        images = {name: value.to(self.like.device) for name, value in images.items()}
+        if not self.shares:
+            logits = self._own_logits(pack, wanted, images)
+            return self.head.normalise(logits, temperature)[rows, labels]
+        attend = (attention.block_sparse if self.like.is_cuda else attention.segment_wise)(pack, self.like)
+        return self.head.pick(self.hidden(pack.ids, pack.positions, attend, **images)[wanted], rows, labels, temperature)
+
+    @torch.no_grad()
+    def score(self, paths: Sequence[TokenPath], temperature: float, budget: int) -> Tensor:
+        """The log-probabilities of every path's targets, end to end."""
+        scores = torch.zeros(sum(len(path.targets) for path in paths), device=self.like.device)
+        for each in self.packs(paths, budget):
+            scores[self.tensor(each.rows)] = self.log_probs(each, temperature)
+        return scores
+
+    def hidden(self, ids: Ints, positions: Ints, attend: Attend, **images: Tensor) -> Tensor:
+        """[N, hidden size]"""
+        output = self.model.base_model(**self._arguments(ids, positions), forest=attend, **images)
+        states: Tensor = output.last_hidden_state[0]
+        return states
+
+    def fingerprint(self) -> str:
+        """A digest of a sample from every weight. A log-probability cannot tell one small update from rounding."""
+        digest = hashlib.blake2b(digest_size=8)
+        samples = [p.detach().flatten()[:: p.numel() // 4096 | 1].float() for p in self.model.parameters()]
+        digest.update(torch.cat(samples).cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.like.device)
+
+    def _arguments(self, ids: Ints, positions: Ints) -> dict[str, Any]:
+        position_ids = self.tensor(positions).unsqueeze(-2)
+        return {"input_ids": self.tensor(ids)[None], "position_ids": position_ids, "use_cache": False}
+
+    def _own_logits(self, pack: Pack, wanted: Tensor, images: dict[str, Tensor]) -> Tensor:
+        arguments = self._arguments(pack.ids, pack.positions) | images
+        accepted = inspect.signature(self.model.forward).parameters
+        if "position_ids" not in accepted:
+            del arguments["position_ids"]
+        if "logits_to_keep" in accepted:
+            logits: Tensor = self.model(**arguments, logits_to_keep=wanted).logits[0]
+        else:
+            logits = self.model(**arguments).logits[0, wanted]
+        return logits
+
+    def _input(self, path: TokenPath, first_row: int) -> Input:
+        length = int(path.targets.max())  # nothing after the last target's source is computed
+        if self.vision:
+            keys, positions, starts = self.vision.locate(path.ids, path.images)
+        elif path.images:
+            raise TurncreditError(f"model: {type(self.model).__name__} cannot be trained on images")
+        else:
+            keys, positions, starts = path.ids, np.arange(length), []
+        return Input(
+            ids=path.ids[:length],
+            keys=keys[:length],
+            positions=positions[..., :length],
+            images=tuple((start, image) for start, image in zip(starts, path.images, strict=True) if start < length),
+            sources=path.targets - 1,
+            labels=path.ids[path.targets],
+            rows=first_row + np.arange(len(path.targets)),
+        )
+
+    def _try_sharing(self, config: Any) -> str | None:
+        """Switches to forest attention, and switches back unless a small forest then scores as it did unshared."""
+        allowed = np.setdiff1d(np.arange(config.vocab_size), self.head.banned.cpu().numpy())
+        ids = np.random.default_rng(0).choice(allowed, (2, 16))
+        ids[1, :6] = ids[0, :6]
+        paths = [TokenPath(row, np.arange(7, 16)) for row in ids]
+        plain = self.score(paths, 1.0, 0)
+        original, config._attn_implementation = config._attn_implementation, attention.NAME
+        self.shares = True
+        try:
+            # The median, since rounding can flip a mixture of experts' choice for a few tokens.
+            gap = (self.score(paths, 1.0, 64) - plain).abs().view(2, -1).median(1).values.max().item()
+            if gap < (1e-3 if self.like.dtype == torch.float32 else 0.3):
+                return None
+            obstacle = f"sharing moves its log-probabilities by {gap:.2g}"
+        except (UnsupportedAttentionError, AttributeError, TypeError, KeyError) as error:
+            obstacle = one_line(error)
+        config._attn_implementation, self.shares = original, False
+        return obstacle
+
+
+def _obstacle(model: Any, config: Any) -> str | None:
+    """What rules out sharing, of the things that a small probe could miss."""
+    other_layers = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
+    if other_layers or getattr(model, "_is_stateful", False):
+        return f"it has {', '.join(sorted(other_layers)) or 'recurrent'} layers"
+    if not model.is_backend_compatible():
+        return "its attention cannot be replaced"
+    if any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
+        return "its position encoding depends on the length of the input"
+    return None

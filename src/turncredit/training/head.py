@@ -1,0 +1,47 @@
+"""From hidden states to log-probabilities. The sampler and the trainer share this, so they cannot disagree."""
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+# Logits held at once. A CPU is quickest while they fit in its cache.
+CHUNK_LOGITS = {"cpu": 2**23, "cuda": 2**28}
+
+
+class Head:
+    def __init__(self, model: Any, banned: Collection[int]) -> None:
+        config = model.config.get_text_config()
+        self._project = model.get_output_embeddings()
+        self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+        self._cap = getattr(config, "final_logit_softcapping", None)
+        self.banned = torch.tensor(sorted(banned), dtype=torch.long, device=model.device)
+        self.chunk_rows = max(1, CHUNK_LOGITS[model.device.type] // config.vocab_size)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self._project(hidden)
+        if self._scale != 1:
+            logits = logits * self._scale
+        return torch.tanh(logits / self._cap) * self._cap if self._cap else logits
+
+    def normalise(self, logits: Tensor, temperature: float) -> Tensor:
+        """[N, vocabulary] log-probabilities in fp32."""
+        if temperature != 1:
+            logits = logits.float() / temperature
+        if len(self.banned):
+            logits = logits.index_fill(-1, self.banned, -torch.inf)
+        return logits.log_softmax(-1, dtype=torch.float32)
+
+    def pick(self, hidden: Tensor, rows: Tensor, labels: Tensor, temperature: float) -> Tensor:
+        """The log-probability of `labels[t]` after `hidden[rows[t]]`. The backward pass recomputes each chunk."""
+
+        def chunk(states: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+            return self.normalise(self.logits(states), temperature)[rows, labels]
+
+        picked = hidden.new_zeros(len(rows), dtype=torch.float32)
+        for index, states in enumerate(hidden.split(self.chunk_rows)):
+            inside = (rows // self.chunk_rows == index).nonzero()[:, 0]
+            picked[inside] = checkpoint(chunk, states, rows[inside] % self.chunk_rows, labels[inside], use_reentrant=False)
+        return picked

@@ -1,0 +1,75 @@
+"""Finds a model's files. A reference is a folder, a hub name, or `name@revision`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
+
+from turncredit.episodes.chat import Chat
+from turncredit.errors import TurncreditError
+
+if TYPE_CHECKING:
+    from turncredit.config import Config
+
+_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+
+
+def split_reference(reference: str) -> tuple[str, str | None]:
+    name, _, revision = reference.partition("@")
+    return (reference, None) if Path(reference).is_dir() else (name, revision or None)
+
+
+def fetch_model(reference: str) -> Path:
+    path = Path(reference).expanduser()
+    if path.is_dir():
+        return path.resolve()
+    if path.exists() or reference.startswith(("/", ".", "~")):
+        raise TurncreditError(f"model: there is no folder {reference}")
+    name, revision = split_reference(reference)
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=_FILES, ignore_patterns="*/*"))
+    except (OSError, HFValidationError) as error:
+        raise TurncreditError(
+            f"model: {reference!r} is not a folder, and the Hugging Face hub did not provide it "
+            f"({type(error).__name__}); check the name, the network, and HF_TOKEN for a gated model"
+        ) from error
+
+
+def pin_model(reference: str) -> str:
+    """A reference that will always mean today's files."""
+    folder = fetch_model(reference)
+    base = adapter_base(folder)
+    if not (base or (folder / "config.json").is_file()) or not any(folder.glob("*.safetensors")):
+        raise TurncreditError(f"model: {reference} lacks config.json or safetensors weights")
+    if base:
+        pin_model(base)
+    return str(folder) if Path(reference).expanduser().is_dir() else f"{split_reference(reference)[0]}@{folder.name}"
+
+
+def adapter_base(folder: Path) -> str | None:
+    """The reference of the base model, if `folder` holds an adapter."""
+    if not (folder / "adapter_config.json").is_file():
+        return None
+    adapter = json.loads((folder / "adapter_config.json").read_text())
+    return "@".join(filter(None, [adapter["base_model_name_or_path"], adapter.get("revision")]))
+
+
+def _with_base(folder: Path, name: str) -> Path:
+    """An adapter's own copy of a file, or else its base's."""
+    base = None if (folder / name).is_file() else adapter_base(folder)
+    return (fetch_model(base) if base else folder) / name
+
+
+def load_tokenizer(folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(_with_base(folder, "tokenizer_config.json").parent)
+
+
+def load_chat(folder: Path, tokenizer: Any, config: "Config") -> Chat:
+    """Only the stop tokens are taken from `generation_config.json`. Its top-k and penalties never apply."""
+    path = _with_base(folder, "generation_config.json")
+    stops = json.loads(path.read_text()).get("eos_token_id") if path.is_file() else None
+    return Chat(tokenizer, [stops] if isinstance(stops, int) else stops or [], config.rollout.template_options)

@@ -1,0 +1,82 @@
+"""Packs token paths so that each distinct prefix is computed once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from turncredit.episodes.forest import Image, Ints, shared_length
+
+
+@dataclass(frozen=True)
+class TokenPath:
+    ids: Ints
+    targets: Ints  # positions in `ids` whose log-probabilities are wanted; never 0
+    images: tuple[Image, ...] = ()  # one for each run of image placeholders
+
+
+@dataclass(frozen=True)
+class Input:
+    """The part of a path that the model must read, in the model's own terms."""
+
+    ids: Ints  # [L]
+    keys: Ints  # [L] equal to `ids`, except that placeholders of different images differ
+    positions: Ints  # [L], or [3, L] for multimodal rotary embeddings
+    images: tuple[tuple[int, Image], ...]  # each with the position where its placeholders start
+    sources: Ints  # [T] the positions that predict the targets
+    labels: Ints  # [T]
+    rows: Ints  # [T] where the targets stand among those of all paths
+
+
+@dataclass(frozen=True)
+class Pack:
+    """A token forest in depth-first order: token i attends to token j exactly when j <= i < ends[j]."""
+
+    ids: Ints  # [N]
+    positions: Ints  # [N] or [3, N]
+    depths: Ints  # [N] each token's number of ancestors
+    ends: Ints  # [N]
+    images: tuple[Image, ...]
+    sources: Ints  # [T]
+    labels: Ints  # [T]
+    rows: Ints  # [T]
+
+
+def pack(inputs: Sequence[Input], budget: int) -> Iterator[Pack]:
+    """Packs of at most `budget` tokens. A longer path gets a pack to itself, so a budget of 0 shares nothing."""
+    members: list[tuple[Input, int]] = []
+    size = 0
+    # Sorting puts paths with a common prefix side by side, which is a depth-first walk of their trie.
+    for path in sorted(inputs, key=lambda path: path.keys.tobytes()):
+        shared = shared_length(members[-1][0].keys, path.keys) if members else 0
+        added = len(path.ids) - shared
+        if members and size + added > budget and (added or not budget):
+            yield _assemble(members, size)
+            members, size, shared = [], 0, 0
+        members.append((path, shared))
+        size += len(path.ids) - shared
+    if members:
+        yield _assemble(members, size)
+
+
+def _assemble(members: list[tuple[Input, int]], size: int) -> Pack:
+    ends = np.empty(size, np.int64)
+    slots = np.empty(0, np.int64)  # where the current path's tokens are in the pack
+    sources = []
+    filled = 0
+    for path, shared in members:
+        added = len(path.ids) - shared
+        slots = np.concatenate([slots[:shared], np.arange(filled, filled + added)])
+        filled += added
+        ends[slots] = filled
+        sources.append(slots[path.sources])
+    return Pack(
+        ids=np.concatenate([path.ids[shared:] for path, shared in members]),
+        positions=np.concatenate([path.positions[..., shared:] for path, shared in members], axis=-1),
+        depths=np.concatenate([np.arange(shared, len(path.ids)) for path, shared in members]),
+        ends=ends,
+        images=tuple(image for path, shared in members for start, image in path.images if start >= shared),
+        sources=np.concatenate(sources),
+        labels=np.concatenate([path.labels for path, _ in members]),
+        rows=np.concatenate([path.rows for path, _ in members]),
+    )
