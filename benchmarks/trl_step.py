@@ -12,7 +12,7 @@ from trl import GRPOConfig, GRPOTrainer
 from workload import LEARNING_RATE, MODEL, Workload, reward
 
 
-def time_steps(work: Workload, steps: int, micro_batch: int, checkpointing: bool = False) -> list[float]:
+def time_steps(work: Workload, steps: int, micro_batch: int) -> list[float]:
     marks: list[float] = []
 
     class Clock(TrainerCallback):
@@ -38,7 +38,7 @@ def time_steps(work: Workload, steps: int, micro_batch: int, checkpointing: bool
             beta=0.0,
             bf16=True,
             model_init_kwargs={"dtype": torch.float32},
-            gradient_checkpointing=checkpointing,
+            activation_checkpointing=False,
             use_cpu=not torch.cuda.is_available(),
             save_strategy="no",
             report_to="none",

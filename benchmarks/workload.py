@@ -8,7 +8,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATE = 1e-6
 
 # Each of these is one token, with or without a space before it.
-WORDS = "order item price stock ship box time day name list check code note line form part".split()
+WORDS = ("order", "item", "price", "stock", "ship", "box", "time", "day", "name", "list", "check", "code", "note")
 
 
 @dataclass(frozen=True)

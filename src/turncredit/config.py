@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from turncredit.errors import TurncreditError
 
@@ -33,6 +33,12 @@ Text = Annotated[str, Field(min_length=1)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_defaults(cls, settings: object) -> object:
+        """YAML reads a heading whose lines are all commented out as null."""
+        return {} if settings is None else settings
 
 
 class EnvConfig(Section):
@@ -66,6 +72,7 @@ class CreditConfig(Section):
 class SftConfig(Section):
     steps: Whole = 0
     tasks: Count = 8
+    samples: Count = 1
     learning_rate: Positive = 1e-5
     warmup_steps: Whole = 0
     schedule: Literal["constant", "linear"] = "linear"
@@ -143,8 +150,8 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
 
 def differences(before: Config, after: Config) -> list[str]:
     old, new = before.flat(), after.flat()
-    changed = [key for key in old | new if old.get(key) != new.get(key)]
-    return [f"{key} was {json.dumps(old.get(key))} and is now {json.dumps(new.get(key))}" for key in changed]
+    pairs = {key: (json.dumps(old.get(key)), json.dumps(new.get(key))) for key in sorted(old | new)}
+    return [f"{key} was {was} and is now {now}" for key, (was, now) in pairs.items() if was != now]
 
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -69,6 +69,9 @@ class Environment(ABC):
         """The model replied with no call. Returns the user's next message, or None to end the episode."""
         return None
 
+    def end_turn(self) -> None:  # noqa: B027 (optional)
+        """All the calls of one reply have run. The model sees their results only now."""
+
     def score(self) -> float | None:
         """A verifier's score for the turn just played."""
         return None

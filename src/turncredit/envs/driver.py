@@ -41,7 +41,10 @@ class Driver:
     async def step(self, env: Environment, calls: Sequence[Call], answer: str) -> list[Message]:
         """Plays one reply. Calls run in the order written. No messages back means that the user has left."""
         if calls:
-            return [await self._call(env, call) for call in calls]
+            results = [await self._call(env, call) for call in calls]
+            if env.provides("end_turn"):
+                await self.run("end_turn", env.end_turn)
+            return results
         message = await self.run("respond", lambda: env.respond(answer))
         return [] if message is None else [message if isinstance(message, Message) else Message("user", str(message))]
 

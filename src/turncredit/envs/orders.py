@@ -24,6 +24,7 @@ class Orders(Environment):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.looked_up = False
+        self.informed = False  # whether the model has had a turn since it looked
         self.remedies: list[str] = []
         self.answered = False
 
@@ -67,12 +68,15 @@ class Orders(Environment):
         """Undo a delivered order."""
         return self._undo(order, "refund")
 
+    def end_turn(self) -> None:
+        self.informed = self.looked_up
+
     def respond(self, answer: str) -> None:
         self.answered = bool(answer)
 
     def outcome(self) -> Outcome:
         """Trying every remedy in turn fails, and so does a lucky guess with no lookup."""
-        success = self.looked_up and self.remedies == [REMEDIES[self.task.data["status"]]] and self.answered
+        success = self.remedies == [REMEDIES[self.task.data["status"]]] and self.answered
         return Outcome(float(success), success)
 
     def demonstrate(self, random: Random) -> str | list[Call]:
@@ -89,5 +93,5 @@ class Orders(Environment):
     def _undo(self, order: int, remedy: str) -> str:
         self._find(order)
         self.remedies.append(remedy)
-        self.done = not self.looked_up
+        self.done = not self.informed
         return "ok"

@@ -71,3 +71,17 @@ def _epoch(tasks: Sequence[Task], random: Random) -> list[Task]:
         offset = random.random()
         placed += [((index + offset) / len(members), task) for index, task in enumerate(members)]
     return [task for _, task in sorted(placed, key=lambda pair: pair[0])]
+
+
+def write_snapshot(tasks: Iterable[Task], path: Path) -> None:
+    with path.open("w") as file:
+        for task in tasks:
+            try:
+                file.write(json.dumps(vars(task)) + "\n")
+            except TypeError as error:
+                raise TurncreditError(f"task {task.key!r} must hold only JSON values: {error}") from None
+
+
+def read_snapshot(path: Path) -> list[Task]:
+    with path.open() as file:
+        return [Task(**json.loads(line)) for line in file]

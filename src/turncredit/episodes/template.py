@@ -50,7 +50,7 @@ class Template:
             raise TurncreditError(f"model: {tokenizer.name_or_path} has no chat template; use an instruct model")
         self._tokenizer = tokenizer
         # Some templates print today's date. A prompt must not change between two stages, or after a restart.
-        self._options = {"strftime_now": datetime(2025, 1, 1).strftime, **options}
+        self._options = {"strftime_now": lambda pattern: datetime(2025, 1, 1).strftime(pattern), **options}
         self._wants_parts = False
         self._wants_parts = "probe-user" not in self._probe([_USER])
         self._takes_system = "probe-system" in self._probe([{"role": "system", "content": "probe-system"}, _USER])

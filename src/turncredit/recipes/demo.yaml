@@ -8,8 +8,9 @@ env:
 
 # The demonstrations choose their remedy at random, so this teaches the format alone.
 sft:
-  steps: 16
-  tasks: 6
+  steps: 14
+  tasks: 3
+  samples: 16
   learning_rate: 1.0e-4
 
 rollout:

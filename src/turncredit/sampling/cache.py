@@ -19,7 +19,7 @@ class KvCache:
         self._last_used = np.zeros(capacity, np.int64)
         self._clock = 0
         self._needed = 0  # one past the highest slot handed out
-        self._layers: dict[int, list[Tensor]] = {}  # keys and values, each [1, Hkv, slots, D]
+        self._layers: dict[int, list[Tensor]] = {}  # keys and values, each [slots, Hkv, D]
 
     def find(self, ids: Sequence[int]) -> list[int]:
         """The slots of the longest cached prefix."""
@@ -58,11 +58,10 @@ class KvCache:
 
     def write(self, layer: int, slots: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         """Stores the new tokens' keys and values, and returns all of the layer's. Memory is taken as it is needed."""
-        stored = self._layers.setdefault(layer, [key[:, :, :0], value[:, :, :0]])
+        stored = self._layers.setdefault(layer, [key[:0], value[:0]])
         for index, new in enumerate((key, value)):
-            _, heads, size, width = stored[index].shape
-            if size < self._needed:
-                extra = new.new_empty(1, heads, min(2 * self._needed, self.capacity) - size, width)
-                stored[index] = torch.cat([stored[index], extra], dim=2)
-            stored[index].index_copy_(2, slots, new)
+            if (size := len(stored[index])) < self._needed:
+                extra = new.new_empty(min(2 * self._needed, self.capacity) - size, *new.shape[1:])
+                stored[index] = torch.cat([stored[index], extra])
+            stored[index].index_copy_(0, slots, new)
         return stored

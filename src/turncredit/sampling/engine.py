@@ -18,7 +18,7 @@ from turncredit.training.decoder import Decoder
 
 PREFILL_TOKENS = 1024  # in one forward pass
 # In pairs of a query and a key: what one more segment costs, and what fetching one more key costs.
-SEGMENT_COST, KEY_COST = 2000, 8
+SEGMENT_COST, KEY_COST = 3000, 2
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Engine:
         def segments(window: int | None) -> list[Segment]:
             return [_segment(first, members, window, self._decoder.like) for first, members in layout]
 
-        def attend(layer: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        def attend(layer: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             keys, values = self._cache.write(layer, slots, key, value)
             return attend_segments(query, keys, values, segments(window), scale)
 

@@ -30,7 +30,9 @@ class LocalSampler:
     def publish(self, version: int) -> None:
         self._version = version
         self.fingerprint = self._decoder.fingerprint()
-        self.engine = Engine(self._decoder, self._cache_tokens) if self._decoder.shares else UnsharedEngine(self._decoder)
+        self.engine = (
+            Engine(self._decoder, self._cache_tokens) if self._decoder.shares else UnsharedEngine(self._decoder)
+        )
 
     def generate(self, requests: Sequence[Request]) -> list[Reply]:
         if any(request.images for request in requests):

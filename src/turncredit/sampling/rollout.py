@@ -12,7 +12,7 @@ from turncredit.config import RolloutConfig
 from turncredit.envs import Environment
 from turncredit.envs.driver import Driver, EnvironmentFailure
 from turncredit.episodes.chat import Chat
-from turncredit.episodes.forest import End, Episode, Fork, Forest, Group, Origin, Task, Turn, shared_length
+from turncredit.episodes.forest import End, Episode, Forest, Fork, Group, Origin, Task, Turn, shared_length
 from turncredit.errors import TurncreditError
 from turncredit.sampling.sampler import Request, Sampler
 from turncredit.seeds import derive_seed

@@ -20,10 +20,10 @@ from turncredit.episodes.forest import Ints
 from turncredit.training.packing import Pack
 
 NAME = "turncredit_forest"
-SEGMENT_TOKENS = 192
+SEGMENT_TOKENS = 96
 
-# (layer, window, queries [1, H, N, D], keys [1, Hkv, N, D], values, scale) -> [1, N, H, D]
-Attend = Callable[[int, int | None, Tensor, Tensor, Tensor, float | None], Tensor]
+# (layer, window, queries [N, H, D], keys [N, Hkv, D], values [N, Hkv, D], scale) -> [N, H, D]
+Attend = Callable[[int, int | None, Tensor, Tensor, Tensor, float], Tensor]
 
 
 class UnsupportedAttentionError(Exception):
@@ -50,67 +50,52 @@ class Segment:
         return cls(queries, torch.from_numpy(keys).to(like.device), bias.to(like).contiguous())
 
 
-def attend_segments(query: Tensor, key: Tensor, value: Tensor, segments: Sequence[Segment], scale: float | None) -> Tensor:
-    """Inference only. The heads that share a key head are laid end to end as one longer run of queries."""
-    _, heads, count, _ = query.shape
-    output = query.new_empty(1, count, heads, value.shape[-1])
+def attend_segments(query: Tensor, key: Tensor, value: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
+    output = torch.empty_like(query, memory_format=torch.contiguous_format)
     for segment in segments:
-        part = scaled_dot_product_attention(
-            query[:, :, segment.queries],
-            key.index_select(2, segment.keys),
-            value.index_select(2, segment.keys),
-            segment.bias,
-            scale=scale,
-            enable_gqa=True,
-        )
-        output[:, segment.queries] = part.transpose(1, 2)
+        inputs = query[segment.queries], key.index_select(0, segment.keys), value.index_select(0, segment.keys)
+        part = scaled_dot_product_attention(*map(_by_head, inputs), segment.bias, scale=scale, enable_gqa=True)
+        output[segment.queries] = part[0].transpose(0, 1)
     return output
 
 
+def _by_head(states: Tensor) -> Tensor:
+    return states.transpose(0, 1)[None]
+
+
 class _SegmentAttention(torch.autograd.Function):
-    """Calls the CPU's flash kernels directly, so that each segment's gathered keys are not kept for the backward."""
+    """Autograd would keep each segment's copy of its keys, which for a long prompt outweighs everything else."""
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, segments: list[Segment], scale: float) -> Tensor:
-        _, heads, count, width = query.shape
-        output = query.new_empty(1, count, heads, width)
-        totals = []
-        for segment in segments:
-            part, total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-                query[:, :, segment.queries],
-                key.index_select(2, segment.keys),
-                value.index_select(2, segment.keys),
-                attn_mask=segment.bias,
-                scale=scale,
-            )
-            output[:, segment.queries] = part.transpose(1, 2)
-            totals.append(total)
-        ctx.save_for_backward(query, key, value, output, *totals)
+        ctx.save_for_backward(query, key, value)
         ctx.segments, ctx.scale = segments, scale
-        return output
+        return attend_segments(query, key, value, segments, scale)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        query, key, value, output, *totals = ctx.saved_tensors
+        query, key, value = ctx.saved_tensors
+        _, groups, width = key.shape
+
+        def fold(states: Tensor) -> Tensor:
+            """[n, heads, D] -> [Hkv, heads / Hkv * n, D]: the heads that share keys are laid end to end."""
+            return states.transpose(0, 1).reshape(groups, -1, width).contiguous()
+
         to_query = torch.empty_like(query)
-        to_key, to_value = (torch.zeros(each.shape, dtype=torch.float32) for each in (key, value))
-        for segment, total in zip(ctx.segments, totals, strict=True):
-            parts = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(
-                upstream[:, segment.queries].transpose(1, 2),
-                query[:, :, segment.queries],
-                key.index_select(2, segment.keys),
-                value.index_select(2, segment.keys),
-                output[:, segment.queries].transpose(1, 2),
-                total,
-                0.0,
-                False,
-                attn_mask=segment.bias,
-                scale=ctx.scale,
-            )
-            to_query[:, :, segment.queries] = parts[0]
-            to_key.index_add_(2, segment.keys, parts[1].float())
-            to_value.index_add_(2, segment.keys, parts[2].float())
-        return to_query, to_key.to(key.dtype), to_value.to(value.dtype), None, None
+        to_key, to_value = (each.new_zeros(each.shape, dtype=torch.float32) for each in (key, value))
+        for segment in ctx.segments:
+            q, to_output = fold(query[segment.queries]), fold(upstream[segment.queries])
+            k, v = fold(key.index_select(0, segment.keys)), fold(value.index_select(0, segment.keys))
+            # The softmax and its derivative are taken in fp32; the other products may be in bf16.
+            scores = (q.float() * ctx.scale) @ k.float().mT
+            scores.view(-1, *segment.bias.shape).add_(segment.bias)
+            attention = scores.softmax(-1)
+            to_scores = scores.copy_(to_output @ v.mT).mul_(attention)
+            to_scores = to_scores.addcmul_(attention, to_scores.sum(-1, keepdim=True), value=-1).to(q.dtype)
+            to_query[segment.queries] = (to_scores @ k).view(query.shape[1], -1, width).transpose(0, 1)
+            for total, part in ((to_key, to_scores.mT @ q), (to_value, attention.to(q.dtype).mT @ to_output)):
+                total.index_add_(0, segment.keys, part.transpose(0, 1).to(total, memory_format=torch.contiguous_format))
+        return to_query.mul_(ctx.scale), to_key.mul_(ctx.scale).to(key.dtype), to_value.to(value.dtype), None, None
 
 
 def segment_wise(pack: Pack, like: Tensor) -> Attend:
@@ -128,7 +113,7 @@ def segment_wise(pack: Pack, like: Tensor) -> Attend:
             found.append(Segment.of(slice(start, stop), keys, visible, distance, window, like))
         return found
 
-    def attend(_: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    def attend(_: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         output: Tensor = _SegmentAttention.apply(query, key, value, segments(window), scale)
         return output
 
@@ -150,9 +135,11 @@ def block_sparse(pack: Pack, like: Tensor) -> Attend:
 
         return build(visible, None, None, count, count, device=like.device)
 
-    def attend(_: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        output: Tensor = kernel(query, key, value, block_mask=mask(window), scale=scale, enable_gqa=True)
-        return output.transpose(1, 2)
+    def attend(_: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        output: Tensor = kernel(
+            *map(_by_head, (query, key, value)), block_mask=mask(window), scale=scale, enable_gqa=True
+        )
+        return output[0].transpose(0, 1)
 
     return attend
 
@@ -172,7 +159,9 @@ def _forest_attention(
     kinds = getattr(config, "layer_types", None)
     slides = not kinds or kinds[module.layer_idx] == "sliding_attention"
     window = (getattr(config, "sliding_window", None) or None) if slides else None
-    return kwargs["forest"](module.layer_idx, window, query, key, value, kwargs.get("scaling")), None
+    scale = kwargs.get("scaling") or query.shape[-1] ** -0.5
+    by_token = (states.squeeze(0).transpose(0, 1).contiguous() for states in (query, key, value))
+    return kwargs["forest"](module.layer_idx, window, *by_token, scale)[None], None
 
 
 AttentionInterface.register(NAME, _forest_attention)

@@ -14,7 +14,7 @@ from turncredit.episodes.forest import Ints
 from turncredit.errors import TurncreditError, one_line
 from turncredit.training import attention
 from turncredit.training.attention import Attend, UnsupportedAttentionError
-from turncredit.training.head import Head
+from turncredit.training.head import Head, Reader
 from turncredit.training.packing import Input, Pack, TokenPath, pack
 from turncredit.training.vision import Vision
 
@@ -46,17 +46,22 @@ class Decoder:
         inputs = [self._input(path, start) for path, start in zip(paths, starts, strict=False) if len(path.targets)]
         return pack(inputs, budget if self.shares else 0)
 
-    def log_probs(self, pack: Pack, temperature: float) -> Tensor:
-        """[T] for the pack's targets, in fp32."""
-        sources, inverse = np.unique(pack.sources, return_inverse=True)
-        wanted, rows, labels = self.tensor(sources), self.tensor(inverse), self.tensor(pack.labels)
-        images = self.vision.inputs(pack.images) if self.vision else {}
-        images = {name: value.to(self.like.device) for name, value in images.items()}
-        if not self.shares:
-            logits = self._own_logits(pack, wanted, images)
-            return self.head.normalise(logits, temperature)[rows, labels]
-        attend = (attention.block_sparse if self.like.is_cuda else attention.segment_wise)(pack, self.like)
-        return self.head.pick(self.hidden(pack.ids, pack.positions, attend, **images)[wanted], rows, labels, temperature)
+    def log_probs(self, pack: Pack, temperature: float, tokens: Tensor | None = None) -> Tensor:
+        """In fp32: [T] for the pack's targets, or [T, K] for other `tokens` in their places."""
+        asked = self.tensor(pack.labels)[:, None] if tokens is None else tokens
+        (found,) = self._read(pack, temperature, lambda table, rows, targets: [table[rows[:, None], asked[targets]]])
+        return found[:, 0] if tokens is None else found
+
+    @torch.no_grad()
+    def likeliest(self, pack: Pack, temperature: float, count: int) -> Sequence[Tensor]:
+        """Tokens and their log-probabilities, both [T, 1 + count]: each target, then the likeliest in its place."""
+        labels = self.tensor(pack.labels)
+
+        def reader(table: Tensor, rows: Tensor, targets: Tensor) -> list[Tensor]:
+            tokens = torch.cat([labels[targets, None], table.topk(count).indices[rows]], dim=1)
+            return [tokens, table[rows[:, None], tokens]]
+
+        return self._read(pack, temperature, reader)
 
     @torch.no_grad()
     def score(self, paths: Sequence[TokenPath], temperature: float, budget: int) -> Tensor:
@@ -81,6 +86,19 @@ class Decoder:
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.like.device)
+
+    def _read(self, pack: Pack, temperature: float, reader: Reader) -> Sequence[Tensor]:
+        wanted, rows = map(self.tensor, np.unique(pack.sources, return_inverse=True))
+        images = (
+            {name: self.tensor(value) for name, value in self.vision.inputs(pack.images).items()} if self.vision else {}
+        )
+        if not self.shares:
+            table = self.head.normalise(self._own_logits(pack, wanted, images), temperature)
+            return reader(table, rows, self.tensor(np.arange(len(rows))))
+        attend = (attention.block_sparse if self.like.is_cuda else attention.segment_wise)(pack, self.like)
+        return self.head.read(
+            self.hidden(pack.ids, pack.positions, attend, **images)[wanted], rows, temperature, reader
+        )
 
     def _arguments(self, ids: Ints, positions: Ints) -> dict[str, Any]:
         position_ids = self.tensor(positions).unsqueeze(-2)
@@ -125,6 +143,8 @@ class Decoder:
         original, config._attn_implementation = config._attn_implementation, attention.NAME
         self.shares = True
         try:
+            if self._attending_layers() != list(range(config.num_hidden_layers)):
+                raise UnsupportedAttentionError("it does not have one attention in each layer")
             # The median, since rounding can flip a mixture of experts' choice for a few tokens.
             gap = (self.score(paths, 1.0, 64) - plain).abs().view(2, -1).median(1).values.max().item()
             if gap < (1e-3 if self.like.dtype == torch.float32 else 0.3):
@@ -135,12 +155,23 @@ class Decoder:
         config._attn_implementation, self.shares = original, False
         return obstacle
 
+    @torch.no_grad()
+    def _attending_layers(self) -> list[int]:
+        layers = []
+
+        def attend(layer: int, _: int | None, query: Tensor, *__: object) -> Tensor:
+            layers.append(layer)
+            return query
+
+        self.hidden(np.zeros(2, np.int64), np.arange(2), attend)
+        return layers
+
 
 def _obstacle(model: Any, config: Any) -> str | None:
     """What rules out sharing, of the things that a small probe could miss."""
     other_layers = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
-    if other_layers or getattr(model, "_is_stateful", False):
-        return f"it has {', '.join(sorted(other_layers)) or 'recurrent'} layers"
+    if other_layers:
+        return f"it has {', '.join(sorted(other_layers))} layers"
     if not model.is_backend_compatible():
         return "its attention cannot be replaced"
     if any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):

@@ -1,6 +1,6 @@
 """From hidden states to log-probabilities. The sampler and the trainer share this, so they cannot disagree."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,9 @@ from torch.utils.checkpoint import checkpoint
 
 # Logits held at once. A CPU is quickest while they fit in its cache.
 CHUNK_LOGITS = {"cpu": 2**23, "cuda": 2**28}
+
+# (log-probabilities [n, vocabulary], each target's row of them [t], the targets' numbers [t]) -> tensors [t, ...]
+Reader = Callable[[Tensor, Tensor, Tensor], Sequence[Tensor]]
 
 
 class Head:
@@ -34,14 +37,17 @@ class Head:
             logits = logits.index_fill(-1, self.banned, -torch.inf)
         return logits.log_softmax(-1, dtype=torch.float32)
 
-    def pick(self, hidden: Tensor, rows: Tensor, labels: Tensor, temperature: float) -> Tensor:
-        """The log-probability of `labels[t]` after `hidden[rows[t]]`. The backward pass recomputes each chunk."""
+    def read(self, hidden: Tensor, rows: Tensor, temperature: float, reader: Reader) -> list[Tensor]:
+        """What `reader` takes for each target t from the distribution after `hidden[rows[t]]`.
 
-        def chunk(states: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
-            return self.normalise(self.logits(states), temperature)[rows, labels]
+        One chunk of logits exists at a time: the backward pass computes each again.
+        """
 
-        picked = hidden.new_zeros(len(rows), dtype=torch.float32)
-        for index, states in enumerate(hidden.split(self.chunk_rows)):
-            inside = (rows // self.chunk_rows == index).nonzero()[:, 0]
-            picked[inside] = checkpoint(chunk, states, rows[inside] % self.chunk_rows, labels[inside], use_reentrant=False)
-        return picked
+        def chunk(states: Tensor, targets: Tensor) -> Sequence[Tensor]:
+            return reader(self.normalise(self.logits(states), temperature), rows[targets] % self.chunk_rows, targets)
+
+        order = rows.argsort(stable=True)
+        members = order.split((rows // self.chunk_rows).bincount().tolist())
+        chunks = zip(hidden.split(self.chunk_rows), members, strict=True)
+        parts = [checkpoint(chunk, states, targets, use_reentrant=False) for states, targets in chunks]
+        return [torch.cat(column)[order.argsort()] for column in zip(*parts, strict=True)]

@@ -1,46 +1,51 @@
-"""The one loss behind SFT and every RL method: weighted channels of per-token advantages, each clipped on its own."""
+"""The one loss behind SFT and every RL method: weighted channels of per-token advantages, and KL to the reference."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+KL_CHOICES = 8  # the reference's likeliest tokens at each position, over which KL is summed exactly
+MAX_LOG_RATIO = 3.0  # so that one freak token outside them cannot drown a batch
+
 
 @dataclass(frozen=True)
 class Objective:
     clip_low: float = 0.2
     clip_high: float = 0.2
-    kl: float = 0.0  # the weight of the channel that pulls towards the reference
+    kl: float = 0.0
     importance_cap: float | None = None
 
 
-@dataclass(frozen=True)
-class Targets:
-    """What is known about T trained tokens."""
+def policy_loss(log_probs: Tensor, old: Tensor, advantages: Tensor, weights: Tensor, objective: Objective) -> Tensor:
+    """[T], from `advantages` [channels, T]. Each channel is clipped on its own.
 
-    advantages: Tensor  # [channels, T]
-    weights: Tensor  # [channels]
-    shares: Tensor  # [T] each token's share of the batch's mean
-    sampled: Tensor | None = None  # [T] the sampler's log-probabilities
-    reference: Tensor | None = None  # [T] the starting policy's
-
-    def __getitem__(self, rows: Tensor) -> "Targets":
-        sampled, reference = (None if each is None else each[rows] for each in (self.sampled, self.reference))
-        return Targets(self.advantages[:, rows], self.weights, self.shares[rows], sampled, reference)
-
-
-def policy_loss(log_probs: Tensor, old: Tensor, targets: Targets, objective: Objective) -> Tensor:
-    """`old` holds the trainer's own log-probabilities from before this batch's first update.
-
-    The divisor is in `targets.shares`, so the losses of a batch's packs simply add up.
+    `old` holds the trainer's own log-probabilities from before this batch's first update.
     """
-    advantages, weights, shares = targets.advantages, targets.weights, targets.shares
-    if targets.reference is not None:
-        # On-policy, this advantage gives the gradient of -KL(policy || reference) at each token.
-        advantages = torch.cat([advantages, (targets.reference - old)[None]])
-        weights = torch.cat([weights, weights.new_tensor([objective.kl])])
-    if objective.importance_cap is not None and targets.sampled is not None:
-        shares = shares * (old - targets.sampled).exp().clamp(max=objective.importance_cap)
     ratio = (log_probs - old).exp()
     clipped = ratio.clamp(1 - objective.clip_low, 1 + objective.clip_high)
-    return -(weights @ torch.minimum(ratio * advantages, clipped * advantages) * shares).sum()
+    return -weights @ torch.minimum(ratio * advantages, clipped * advantages)
+
+
+def importance(old: Tensor, sampled: Tensor, cap: float) -> Tensor:
+    """Truncated weights that correct for a sampler whose probabilities are not quite the trainer's."""
+    return (old - sampled).exp().clamp(max=cap)
+
+
+def kl_loss(log_probs: Tensor, reference: Tensor, tokens: Tensor) -> Tensor:
+    """KL(reference || policy) [T], from three [T, 1 + KL_CHOICES]: the sampled token, then the reference's likeliest.
+
+    On average its gradient is that of GRPO's term, r - log r - 1 with r = reference / policy. But that term acts
+    only on tokens that get sampled, so a choice that has faded never comes back, and the policy collapses. Here the
+    likeliest tokens are summed over, sampled or not, and the sampled token stands in for all the others.
+    """
+    likeliest = _kl_terms(log_probs[:, 1:], reference[:, 1:]).sum(1)
+    # Subtracting this from both divides the sampled token's term by its chance of being sampled.
+    chance = log_probs[:, 0].detach()
+    sampled = _kl_terms(log_probs[:, 0] - chance, (reference[:, 0] - chance).clamp(max=MAX_LOG_RATIO))
+    return likeliest + sampled * (tokens[:, :1] != tokens[:, 1:]).all(1)
+
+
+def _kl_terms(own: Tensor, start: Tensor) -> Tensor:
+    """Each is at least 0 and flat where the two agree, and over the whole vocabulary they add up to the KL."""
+    return start.exp() * (start - own) + (own.exp() - start.exp())

@@ -1,5 +1,6 @@
 """Loading and saving a policy: full weights, or a LoRA adapter on a frozen base."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -68,14 +69,21 @@ def load_model(reference: str, config: "Config") -> LoadedModel:
     vision = None
     if hasattr(model.base_model, "get_rope_index"):
         vision = Vision(model, transformers.AutoImageProcessor.from_pretrained(base_folder, backend="pil"))
-    return LoadedModel(Decoder(model, banned, vision), weights, load_chat(folder, tokenizer, config), tokenizer, adapted)
+    return LoadedModel(
+        Decoder(model, banned, vision), weights, load_chat(folder, tokenizer, config), tokenizer, adapted
+    )
 
 
 def _adapt(model: Any, adapter: Path | None, base: str, config: "Config") -> Any:
     import peft
 
     if adapter or not config.lora:
-        return peft.PeftModel.from_pretrained(model, str(adapter), is_trainable=True)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Found missing adapter keys")
+            try:
+                return peft.PeftModel.from_pretrained(model, str(adapter), is_trainable=True)
+            except UserWarning as error:
+                raise TurncreditError(f"model: the adapter in {adapter} lacks weights that its config names") from error
     torch.manual_seed(config.seed)
     lora = peft.LoraConfig(
         task_type="CAUSAL_LM", r=config.lora.rank, lora_alpha=config.lora.alpha, target_modules=config.lora.targets

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,8 +11,8 @@ from torch import Tensor
 from turncredit.errors import TurncreditError
 from turncredit.training.batch import Batch
 from turncredit.training.decoder import Decoder
-from turncredit.training.loss import Objective, Targets, policy_loss
-from turncredit.training.packing import TokenPath
+from turncredit.training.loss import KL_CHOICES, Objective, importance, kl_loss, policy_loss
+from turncredit.training.packing import Pack, TokenPath
 from turncredit.training.weights import Weights
 
 
@@ -32,51 +33,60 @@ class Trainer:
         self._reference = self.weights.snapshot() if self.objective.kl or self.keep_reference else None
 
     def score(self, paths: Sequence[TokenPath], reference: bool = False) -> Tensor:
-        if not reference:
+        with self._as_reference() if reference else nullcontext():
             return self.decoder.score(paths, self.temperature, self.pack_tokens)
-        if self._reference is None:
-            raise TurncreditError("to score with the starting policy, a method must list 'reference' in its needs")
-        with self.weights.replaced_by(self._reference):
-            return self.score(paths)
 
     def update(self, batch: Batch, learning_rate: float, passes: int = 1) -> dict[str, float]:
         """Returns metrics of the first pass. A batch with nothing to train leaves the optimiser as it was."""
         if not batch.shares.size:
             return {"trained_tokens": 0}
-        targets = self.targets(batch)
-        old, tokens = self.backward(batch.paths, targets)
-        metrics = {"trained_tokens": len(old), "packed_tokens": tokens, "nll": -old.mean().item()}
-        if targets.reference is not None:
-            metrics["kl"] = (old - targets.reference).mean().item()
-        if targets.sampled is not None:
-            metrics["mismatch"] = self._check_mismatch(old, targets.sampled)
+        old, metrics = self.backward(batch)
+        if batch.sampled is not None:
+            metrics["mismatch"] = self._check_mismatch(old, self.decoder.tensor(batch.sampled))
         metrics["grad_norm"] = self._step(learning_rate)
         for _ in range(passes - 1):
-            self.backward(batch.paths, targets, old)
+            self.backward(batch, old)
             self._step(learning_rate)
         return metrics
 
-    def targets(self, batch: Batch) -> Targets:
-        tensor = self.decoder.tensor
-        targets = Targets(tensor(batch.advantages), tensor(batch.weights), tensor(batch.shares))
-        return replace(
-            targets,
-            sampled=None if batch.sampled is None else tensor(batch.sampled),
-            reference=self.score(batch.paths, reference=True) if self.objective.kl else None,
-        )
+    def backward(self, batch: Batch, old: Tensor | None = None) -> tuple[Tensor, dict[str, float]]:
+        """Sets the master weights' gradients. Returns the targets' log-probabilities, and metrics.
 
-    def backward(self, paths: Sequence[TokenPath], targets: Targets, old: Tensor | None = None) -> tuple[Tensor, int]:
-        """Sets the master weights' gradients. Returns the targets' log-probabilities and the tokens computed."""
+        The divisor is in `batch.shares`, so the losses of the packs simply add up.
+        """
         self.optimiser.zero_grad()
-        seen = torch.zeros_like(targets.shares)
-        tokens = 0
-        for pack in self.decoder.packs(paths, self.pack_tokens):
-            rows = self.decoder.tensor(pack.rows)
+        tensor, objective = self.decoder.tensor, self.objective
+        seen, kl = torch.zeros(2, len(batch.shares), device=self.decoder.like.device)
+        packed = 0
+        for pack in self.decoder.packs(batch.paths, self.pack_tokens):
+            rows = tensor(pack.rows)
+            log_probs, divergence = self._forward(pack)
+            seen[rows], kl[rows] = log_probs.detach(), divergence.detach()
+            before = (seen if old is None else old)[rows]
+            loss = policy_loss(
+                log_probs, before, tensor(batch.advantages[:, pack.rows]), tensor(batch.weights), objective
+            )
+            if objective.importance_cap and batch.sampled is not None:
+                loss = loss * importance(before, tensor(batch.sampled[pack.rows]), objective.importance_cap)
+            ((loss + objective.kl * divergence) @ tensor(batch.shares[pack.rows])).backward()
+            packed += len(pack.ids)
+        metrics = {"trained_tokens": len(seen), "packed_tokens": packed, "nll": -seen.mean().item()}
+        return seen, metrics | ({"kl": kl.mean().item()} if objective.kl else {})
+
+    def _forward(self, pack: Pack) -> tuple[Tensor, Tensor]:
+        """Each target's log-probability, and the KL term at its position."""
+        if not self.objective.kl:
             log_probs = self.decoder.log_probs(pack, self.temperature)
-            seen[rows] = log_probs.detach()
-            policy_loss(log_probs, (seen if old is None else old)[rows], targets[rows], self.objective).backward()
-            tokens += len(pack.ids)
-        return seen, tokens
+            return log_probs, torch.zeros_like(log_probs)
+        with self._as_reference():
+            tokens, reference = self.decoder.likeliest(pack, self.temperature, KL_CHOICES)
+        log_probs = self.decoder.log_probs(pack, self.temperature, tokens)
+        return log_probs[:, 0], kl_loss(log_probs, reference, tokens)
+
+    def _as_reference(self) -> AbstractContextManager[None]:
+        if self._reference is None:
+            raise TurncreditError("to score with the starting policy, a method must list 'reference' in its needs")
+        return self.weights.replaced_by(self._reference)
 
     def _check_mismatch(self, own: Tensor, sampled: Tensor) -> float:
         mismatch = (own - sampled).abs().mean().item()

@@ -1,0 +1,3 @@
+from turncredit.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,32 @@
+"""Numbers that describe a forest of episodes."""
+
+from collections.abc import Iterable
+
+from turncredit.episodes.forest import Forest
+
+
+def describe(forest: Forest) -> dict[str, float]:
+    """An episode that ended in an error counts against `success`, and is left out of `reward`."""
+    episodes = list(forest.episodes())
+    turns = [turn for episode in episodes for turn in episode.turns]
+    calls = [call for turn in turns for call in turn.calls]
+    return {
+        "success": _mean(episode.success for episode in episodes),
+        "reward": _mean(episode.reward for episode in episodes if episode.reward is not None),
+        "n": len(episodes),
+        "errors": sum(episode.end == "error" for episode in episodes),
+        "truncated": _mean(episode.end in ("truncated", "context_full") for episode in episodes),
+        "turns": len(turns) / len(episodes),
+        "calls": len(calls) / len(episodes),
+        "valid_calls": _mean(call.invalid is None for call in calls),
+        "reply_tokens": _mean(len(turn.tokens) for turn in turns),
+    }
+
+
+def first_error(forest: Forest) -> str | None:
+    return next((episode.error for episode in forest.episodes() if episode.error), None)
+
+
+def _mean(values: Iterable[float]) -> float:
+    values = list(values)
+    return sum(values) / max(len(values), 1)

@@ -1,0 +1,41 @@
+"""The closing summary in words, and as one self-contained page."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+
+def summary_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+    baseline, final, gain = summary["baseline"], summary["final"], summary["gain"]
+    errors = (
+        f"; errors: {baseline['errors']} before, {final['errors']} after"
+        if baseline["errors"] + final["errors"]
+        else ""
+    )
+    return [
+        ("Held-out success", f"{baseline['success']:.2f} -> {final['success']:.2f} on {final['n']} tasks{errors}"),
+        ("Gain", f"{gain['mean']:+.2f} (95% interval {gain['low']:+.2f} to {gain['high']:+.2f})"),
+        ("Training", f"{summary['steps']} steps of {summary['method']}"),
+        ("Promoted" if summary["promoted"] else "Not promoted", summary["reason"]),
+        ("Registered as", summary["registered"]),
+        ("Model", summary["model"]),
+    ]
+
+
+def render_report(summary: Mapping[str, Any], rewards: Sequence[float]) -> str:
+    rows = "".join(f"<tr><th>{escape(name)}<td>{escape(text)}" for name, text in summary_rows(summary))
+    low, high = min([0.0, *rewards]), max([1.0, *rewards])
+    points = " ".join(
+        f"{40 + 560 * step / max(len(rewards) - 1, 1):.1f},{210 - 200 * (reward - low) / (high - low):.1f}"
+        for step, reward in enumerate(rewards)
+    )
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><title>turncredit run</title>
+<style>body{{font:16px system-ui;max-width:46em;margin:2em auto}}th{{text-align:left;padding-right:1em}}</style>
+<h1>turncredit run</h1><table>{rows}</table>
+<h2>Mean training reward, by step</h2>
+<svg viewBox="0 0 610 235" font-size="12"><path d="M40 10V210H600" fill="none" stroke="gray"/>
+<g text-anchor="end"><text x="34" y="15">{high:.3g}</text><text x="34" y="212">{low:.3g}</text>
+<text x="44" y="228">1</text><text x="604" y="228">{len(rewards)}</text></g>
+<polyline points="{points}" fill="none" stroke="steelblue" stroke-width="2"/></svg></html>
+"""

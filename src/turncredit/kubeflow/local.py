@@ -1,0 +1,94 @@
+"""Runs a pipeline on this machine with `kfp.local`."""
+
+import io
+import json
+import os
+import shlex
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any, TextIO
+
+import kfp.local
+from filelock import FileLock, Timeout
+
+from turncredit.config import Config
+from turncredit.errors import TurncreditError
+from turncredit.kubeflow import pipelines
+from turncredit.tracking import events
+
+Listener = Callable[[dict[str, Any]], None]
+
+
+def run_pipeline(config: Config, out: str | Path, listener: Listener = lambda event: None) -> dict[str, Any]:
+    """Runs or resumes the run in `out`, and returns its summary. The stages' output goes to `out/run.log`."""
+    folder = Path(out).expanduser().resolve()
+    with _claim(folder), tempfile.TemporaryDirectory() as name, (folder / "run.log").open("a", buffering=1) as log:
+        scratch = Path(name)
+        (scratch / "config.yaml").write_text(config.model_dump_json(), encoding="utf-8")
+        output = _Output(log, listener)
+        with _as_python3(scratch), redirect_stdout(output):
+            kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(scratch / "outputs"))
+            try:
+                pipelines.grpo(config=str(scratch / "config.yaml"), out=str(folder))
+            except RuntimeError:
+                raise TurncreditError(output.failure(folder / "run.log")) from None
+        summary: dict[str, Any] = json.loads((folder / "summary.json").read_text())
+        return summary
+
+
+@contextmanager
+def _claim(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / ".run.lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / "run.log").exists() and any(folder.glob("[!.]*")):
+            raise TurncreditError(f"{folder} holds other files, and no run; give --out a new or empty folder")
+        lock.acquire()
+    except Timeout:
+        raise TurncreditError(f"another run is using {folder}") from None
+    except OSError as error:
+        raise TurncreditError(f"cannot use {folder} as the run's folder: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _as_python3(scratch: Path) -> Iterator[None]:
+    """`kfp.local` swaps "python3" for `sys.executable` in every argument, paths included. This makes that harmless."""
+    shim = scratch / "python3"
+    shim.write_text(f'#!/bin/sh\nPATH="${{PATH#*:}}" exec {shlex.quote(sys.executable)} "$@"\n')
+    shim.chmod(0o700)
+    executable, path = sys.executable, os.environ.get("PATH", os.defpath)
+    sys.executable, os.environ["PATH"] = "python3", f"{scratch}:{path}"
+    try:
+        yield
+    finally:
+        sys.executable, os.environ["PATH"] = executable, path
+
+
+class _Output(io.TextIOBase):
+    """Takes what `kfp.local` prints: all of it goes to the log, and the stages' events to the listener."""
+
+    def __init__(self, log: TextIO, listener: Listener) -> None:
+        self._log, self._listener, self._stdout = log, listener, sys.stdout
+        self._last: dict[str, Any] = {"stage": "prepare"}
+
+    def write(self, text: str) -> int:
+        if event := events.parse(text):
+            self._last = event
+            with redirect_stdout(self._stdout):
+                self._listener(event)
+        return self._log.write(text)
+
+    def failure(self, log: Path) -> str:
+        event = self._last
+        if event.get("expected"):
+            return str(event["error"])
+        if event.get("state") == "done":
+            return f"the stage after {event['stage']} could not start; see {log}"
+        return f"{event['stage']} failed: {event.get('error', 'its process was killed, perhaps for memory')}; see {log}"

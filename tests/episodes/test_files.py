@@ -1,0 +1,66 @@
+import asyncio
+import gzip
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+import tiny
+from scripted import call, play, rollout
+from toy_envs import Notebook
+from turncredit.episodes.files import read_forest, write_forest
+from turncredit.episodes.forest import Forest, Fork, Message
+from turncredit.errors import TurncreditError
+
+
+@pytest.fixture
+def forest():
+    run = rollout(Notebook, [call("note", text="é\u2028"), "42", "crash", "7"])
+    group = play(run, samples=2, big=2**53 + 1)
+    (group.branches,) = asyncio.run(run.fork([Fork(group, group.episodes[0], 1, prefill="4")], 0))
+    first, second = group.episodes[0].turns
+    first.observations.append(Message("tool", "a crop", (tiny.picture(0),)))
+    second.images, second.evidence = (tiny.picture(0),), {"gaps": [0.1, -1 / 3]}
+    return Forest([group], "abc")
+
+
+def test_a_forest_comes_back_whole_with_its_sharing(forest, tmp_path):
+    write_forest(forest, tmp_path / "forest")
+    loaded = read_forest(tmp_path / "forest")
+    (group,) = loaded.groups
+    assert asdict(loaded) == asdict(forest)
+    assert group.branches[0].turns[0] is group.episodes[0].turns[0] is group.branches[0].turns[1].parent
+    stored = json.loads(gzip.decompress((tmp_path / "forest").read_bytes()).splitlines()[1])
+    assert (len(stored["turns"]), len(stored["contexts"]), len(stored["images"])) == (4, 2, 1)
+
+
+def test_reloaded_tools_with_different_parameters_give_the_same_prompt(forest, tmp_path):
+    write_forest(forest, tmp_path / "forest")
+    (group,) = read_forest(tmp_path / "forest").groups
+    assert json.dumps(group.tools) == json.dumps(forest.groups[0].tools)
+    assert rollout(Notebook, []).chat.prompt(group.opening, group.tools, []) == group.episodes[0].turns[0].context
+
+
+def test_a_cut_file_is_refused(forest, tmp_path):
+    write_forest(forest, tmp_path / "forest")
+    data = (tmp_path / "forest").read_bytes()
+    for damaged in (data[:-5], data[:100], b"", gzip.compress(gzip.decompress(data).splitlines()[0])):
+        (tmp_path / "cut").write_bytes(damaged)
+        with pytest.raises(TurncreditError, match="cut is not a whole forest file"):
+            read_forest(tmp_path / "cut")
+
+
+def test_a_later_format_is_refused_by_its_number(tmp_path):
+    (tmp_path / "forest").write_bytes(gzip.compress(b'{"kind": "forest", "format": 2}\n'))
+    with pytest.raises(TurncreditError, match="has format 2, and this release reads 1"):
+        read_forest(tmp_path / "forest")
+
+
+def test_format_1_still_opens(tmp_path):
+    (tmp_path / "forest").write_bytes(gzip.compress(Path(__file__).with_name("forest-1.jsonl").read_bytes()))
+    (group,) = read_forest(tmp_path / "forest").groups
+    first, second = group.episodes[0].turns
+    assert (group.task.key, group.episodes[0].reward, first.calls[0].arguments) == ("a", 1.0, {"text": "x"})
+    assert second.path() == [1, 2, 3, 4, 5, 6, 7]
+    assert second.images == first.observations[0].images != ()

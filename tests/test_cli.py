@@ -1,0 +1,130 @@
+"""`turncredit run` as a user runs it: real processes, through kfp.local."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import mlflow
+import pytest
+import torch
+import transformers
+
+from toy_envs import settings
+
+SEED = 2**53 + 1
+
+
+def launch(*arguments):
+    command = [sys.executable, "-m", "turncredit", "run", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=Path(__file__).parent, start_new_session=True, **pipes)
+
+
+def run(*arguments):
+    process = launch(*arguments)
+    output, errors = process.communicate(timeout=600)
+    return process.returncode, output, errors
+
+
+def tiny_run(model, out, **changes):
+    learns = {"seed": SEED, "train__steps": 30, "train__learning_rate": 5e-3, "train__kl": 0.01, "sft__steps": 6}
+    return ["demo", "--out", out, *(f"--set={each}" for each in settings(model, **learns | changes))]
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def weights_of(folder):
+    return (Path(summary_of(folder)["model"]) / "model.safetensors").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def finished(tiny_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cli") / "my python3 run"  # kfp.local rewrites that word
+    status, output, errors = run(*tiny_run(tiny_folder, folder))
+    assert (status, errors) == (0, "")
+    return folder, output
+
+
+def test_a_run_learns_shows_its_progress_and_sums_up(finished):
+    folder, output = finished
+    summary = summary_of(folder)
+    assert (
+        summary.items() >= {"format": 1, "method": "grpo", "status": "succeeded", "steps": 30, "promoted": True}.items()
+    )
+    assert summary["gain"]["low"] > 0.2
+    assert all(part in output for part in ("grpo step 30/30  reward", "left", "Held-out success", summary["model"]))
+    assert summary["reason"] in (folder / "report.html").read_text()
+
+
+def test_the_registered_champion_loads_with_plain_transformers(finished, tmp_path):
+    folder, _ = finished
+    uri = f"sqlite:///{folder}/mlflow.db"
+    files = mlflow.artifacts.download_artifacts(
+        "models:/orders-agent@champion", dst_path=str(tmp_path), tracking_uri=uri, registry_uri=uri
+    )
+    registered, trained = map(transformers.AutoModelForCausalLM.from_pretrained, (files, summary_of(folder)["model"]))
+    torch.testing.assert_close(registered.state_dict(), trained.state_dict(), rtol=0, atol=0)
+    assert transformers.AutoTokenizer.from_pretrained(files).chat_template
+    logged = mlflow.MlflowClient(uri).get_run(summary_of(folder)["mlflow_run_id"])
+    assert (logged.info.status, logged.data.params["seed"]) == ("FINISHED", str(SEED))
+
+
+def test_killed_again_and_again_the_same_command_reaches_the_same_weights(finished, tiny_folder, tmp_path):
+    arguments, delays = tiny_run(tiny_folder, tmp_path), random.Random(0)
+    points = ["sft step 2/", "grpo step 3/", "grpo step 11/", "grpo step 19/", "grpo step 30/", "evaluate-final"]
+    for point in [None, *points]:
+        with launch(*arguments) as process:
+            assert point is None or any(point in line for line in process.stdout)
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(delays.uniform(0, 0.05) if point in points[:-1] else 2.5)
+            # Once, only the command itself is killed, and its stage is left running.
+            (os.kill if point == "grpo step 11/" else os.killpg)(process.pid, signal.SIGKILL)
+    assert run(*arguments)[0] == 0
+    assert weights_of(tmp_path) == weights_of(finished[0])
+    client, summary = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"), summary_of(tmp_path)
+    assert sorted(m.step for m in client.get_metric_history(summary["mlflow_run_id"], "grpo/reward")) == [*range(1, 31)]
+    assert len(client.search_model_versions()) == 1
+
+
+def test_a_changed_config_is_refused_by_name_and_nothing_is_lost(finished, tiny_folder):
+    folder, _ = finished
+    before = summary_of(folder)
+    status, _, errors = run(*tiny_run(tiny_folder, folder, train__steps=31))
+    assert status == 1 and "train.steps was 30 and is now 31" in errors
+    assert summary_of(folder) == before
+
+
+def test_a_second_run_cannot_use_a_folder_that_is_in_use(tiny_folder, tmp_path):
+    with launch(*tiny_run(tiny_folder, tmp_path)) as first:
+        first.stdout.readline()
+        status, _, errors = run(*tiny_run(tiny_folder, tmp_path))
+        os.killpg(first.pid, signal.SIGINT)
+        assert first.stderr.read() == "interrupted; the same command resumes\n"
+    assert status == 1 and "another run is using" in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        (["demo", "--set", "train.stepz=1"], "did you mean train.steps?"),
+        (["demo", "--set", "model=HuggingFaceTB/SmolLM2-135M-Instrct"], "the Hugging Face hub did not provide it"),
+        (["demo", "--set", "model=./no/such/folder"], "there is no folder ./no/such/folder"),
+        (["missing.yaml"], "neither a file nor a bundled recipe (demo)"),
+    ],
+)
+def test_a_wrong_key_model_or_path_gets_one_line(arguments, error, tmp_path):
+    status, output, errors = run(*arguments, "--out", tmp_path)
+    assert (status, output, errors.count("\n")) == (1, "", 1)
+    assert errors.startswith("error: ") and error in errors
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "summary.json").write_text("mine")
+    assert "holds other files" in run("demo", "--out", tmp_path)[2]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

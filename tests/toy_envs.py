@@ -1,0 +1,136 @@
+"""Small environments and methods, written as a user would write them."""
+
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+from turncredit.credit import Channel, Method
+from turncredit.envs import Environment, Message, Outcome, Task, ToolError, Unavailable, tool
+from turncredit.episodes.forest import Fork
+
+
+class Notebook(Environment):
+    """The reward is 1 for the answer "42". `task.data["requests"]` are the user's messages."""
+
+    def __init__(self, task):
+        super().__init__(task)
+        self.requests = task.data.setdefault("requests", ["Take a note."])
+        self.notes, self.answer = [], ""
+
+    def start(self):
+        return [Message("system", "Be brief."), Message("user", self.requests.pop(0))]
+
+    @tool
+    def note(self, text: str) -> str:
+        """Add a note, and show them all."""
+        self.notes.append(text)
+        return " ".join(self.notes)
+
+    @tool
+    async def add(self, a: int, b: int = 1) -> dict[str, Any]:
+        """Add two numbers."""
+        return {"sum": a + b}
+
+    @tool
+    def trouble(self, kind: str) -> str:
+        """Misbehave."""
+        if kind == "hang":
+            time.sleep(5)
+        if kind.isdigit():
+            return "word " * int(kind)
+        raise {"refuse": ToolError("not allowed"), "raise": KeyError("oops"), "exit": SystemExit(0)}[kind]
+
+    def _secret(self):
+        self.notes.append("leaked")
+
+    def respond(self, answer):
+        self.answer = answer
+        return self.requests.pop(0) if self.requests else None
+
+    def outcome(self):
+        if self.answer == "crash":
+            raise RuntimeError("the scorer crashed")
+        return Outcome(float("nan") if self.answer == "nan" else float(self.answer == "42"), self.answer == "42")
+
+
+class Letters(Environment):
+    """Two turns, rewarded for their share of ASCII characters. A tiny random model learns it in a few steps."""
+
+    def __init__(self, task, outage=None):
+        super().__init__(task)
+        self.answers = []
+        self.outage = outage  # a file that holds the share of tasks whose scorer is down
+
+    @classmethod
+    def tasks(cls, data):
+        return super().tasks(data) if data else [Task(f"task-{number}") for number in range(40)]
+
+    def start(self):
+        return [Message("user", f"Write about {self.task.key}.")]
+
+    def respond(self, answer):
+        self.answers.append(answer)
+        return "More." if len(self.answers) < 2 else None
+
+    def score(self):
+        text = "".join(self.answers)
+        return sum(letter.isascii() for letter in text) / max(len(text), 1)
+
+    def outcome(self):
+        down = self.outage and Path(self.outage).exists() and float(Path(self.outage).read_text())
+        if down and zlib.crc32(self.task.key.encode()) / 2**32 < down:
+            raise Unavailable("the scorer is down")
+        return Outcome(self.score(), self.score() > 0.8)
+
+    def demonstrate(self, random):
+        return "".join(random.choices("aéß", k=2))
+
+
+class Constant(Letters):
+    def outcome(self):
+        return Outcome(0.35, False)
+
+
+class Live(Constant):
+    forking = "never"
+
+
+class Counterfactual(Method):
+    """A method of the user's own that uses everything on offer: forks, both scores, and two channels."""
+
+    needs = frozenset({"fork", "turn_scores", "reference"})
+
+    def __init__(self, alternatives=2):
+        self.alternatives = alternatives
+
+    async def gather(self, groups, policy):
+        forks = [Fork(group, episode, 0, self.alternatives, turns=1) for group in groups for episode in group.scored]
+        turns = [fork.episode.turns[0] for fork in forks]
+        scores = zip(policy.score(turns), policy.score(turns, reference=True), strict=True)
+        for fork, turn, branches, (own, start) in zip(forks, turns, await policy.fork(forks), scores, strict=True):
+            fork.group.branches += branches
+            others = [branch.turns[0].score for branch in branches]
+            turn.evidence = {"others": others, "own": own.tolist(), "drift": float((own - start).mean())}
+
+    def assign(self, episodes, normalise):
+        gaps = normalise([e.turns[0].score - sum(e.turns[0].evidence["others"]) / self.alternatives for e in episodes])
+        first = [[gap] + [0] * (len(episode.turns) - 1) for episode, gap in zip(episodes, gaps, strict=True)]
+        answers = [[turn.mask("answer") * (episode.reward - 0.5) for turn in episode.turns] for episode in episodes]
+        return [Channel("first", first), Channel("answers", answers, weight=0.15)]
+
+
+def settings(model, **changes):
+    """Overrides that turn the demo recipe into a run of a second or two."""
+    base = {
+        "model": model,
+        "env.name": "toy_envs:Letters",
+        "env.held_out": 0.5,
+        "env.retries": 0,
+        "precision": "fp32",
+        "device": "cpu",
+        "sft": "{steps: 2, tasks: 2, learning_rate: 1e-3}",
+        "rollout": "{tasks: 4, group_size: 4, max_reply_tokens: 8}",
+        "train": "{steps: 6, learning_rate: 1e-3, warmup_steps: 2, checkpoint_seconds: 0}",
+    }
+    return [f"{key}={value}" for key, value in (base | {k.replace("__", "."): v for k, v in changes.items()}).items()]
