@@ -92,6 +92,7 @@ class TrainConfig(Section):
     importance_cap: Annotated[Amount, Field(ge=1)] | None = None
     passes: Count = 1
     pack_tokens: Count | None = None
+    activation_tokens: Count | None = None
     max_mismatch: Positive = 0.2
     checkpoint_seconds: Amount = 120.0
 
@@ -189,7 +190,7 @@ class _Loader(yaml.SafeLoader):
         waiting = [node]
         for _ in range(MAX_CONFIG_VALUES):  # aliases can make a small file enormous, or endless
             if not waiting:
-                return super().construct_document(node)  # type: ignore[no-untyped-call]
+                return super().construct_document(node)
             value = waiting.pop().value
             for item in value if isinstance(value, list) else ():
                 waiting += item if isinstance(item, tuple) else [item]
@@ -201,7 +202,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def _parse(text: str | bytes, where: str) -> Any:

@@ -37,7 +37,7 @@ def one_shot(family, group, turns, **options):
         results = [{"role": m.role, "content": m.text, "tool_call_id": m.name} for m in turn.observations]
         messages += [entry, *results]
     return scripted.tokenizer(family).apply_chat_template(
-        messages, group.tools, tokenize=False, add_generation_prompt=True, date_string="01 Jan 2025", **options
+        messages, group.tools, tokenize=False, add_generation_prompt=True, date_string="26 Jul 2024", **options
     )
 
 
@@ -61,10 +61,7 @@ def test_an_append_only_path_equals_a_one_shot_render_and_its_joins_are_untraine
     run = rollout(Notebook, [parallel, [ADD], "42"], family)
     group = play(run)
     turns = group.episodes[0].turns
-    options = {"date_string": "01 Jan 2025"} if family == "llama3_1" else {}
-    prompt = run.sampler.requests[-1].prompt
-    expected = one_shot(family, group, turns[:2])
-    assert run.chat.decode(prompt) == (expected.replace(options["date_string"], "26 Jul 2024") if options else expected)
+    assert run.chat.decode(run.sampler.requests[-1].prompt) == one_shot(family, group, turns[:2])
     assert [turn.kept for turn in turns] == [0, turns[0].length, turns[1].length]
     assert [ids[-1] for ids in trained(group.episodes[0])] == [token for turn in turns for token in turn.tokens]
 

@@ -41,18 +41,22 @@ def gradient(trainer, batch):
     return {name: weight.grad for name, weight in trainer.weights.master.items()}, metrics["packed_tokens"]
 
 
-@pytest.mark.parametrize("pack_tokens", [1, 16, 1000])
+@pytest.mark.parametrize(
+    ("pack_tokens", "activation_tokens"), [(1, 1000), (16, 1000), (1000, 1000), (1000, 20), (16, 1)]
+)
 @pytest.mark.parametrize(
     ("average", "divisors"), [("token", [15] * 3), ("episode", [15, 12, 18]), ("constant", [3 * 50] * 3)]
 )
-def test_the_gradient_is_the_textbook_one_at_any_pack_size(average, divisors, pack_tokens):
+def test_the_gradient_is_the_textbook_one_at_any_pack_size(average, divisors, pack_tokens, activation_tokens):
     plain, loss = tiny.model(), 0
     for each, advantages, divisor in zip(EPISODES, ADVANTAGES, divisors, strict=True):
         for turn, advantage in zip(each.turns, advantages, strict=True):
             path = TokenPath(np.array(turn.path()), np.arange(turn.length - len(turn.tokens), turn.length))
             loss -= (tiny.plain_log_probs(plain, path) * torch.tensor(advantage).float()).sum() / divisor
     loss.backward()
-    actual, _ = gradient(make_trainer(pack_tokens), build_batch([CREDIT], average, 50))
+    actual, _ = gradient(
+        make_trainer(pack_tokens, activation_tokens=activation_tokens), build_batch([CREDIT], average, 50)
+    )
     tiny.assert_same_gradient(actual, {name: weight.grad for name, weight in plain.named_parameters()})
 
 

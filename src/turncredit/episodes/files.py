@@ -5,6 +5,7 @@ import gzip
 import json
 import zlib
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -87,7 +88,7 @@ def _decode(row: Row) -> Group:
         return stored | {"images": tuple(images[index] for index in stored["images"])}
 
     def episodes(rows: list[Row]) -> list[Episode]:
-        return [Episode(**stored | {"turns": [turns[index] for index in stored["turns"]]}) for stored in rows]
+        return [replace(Episode(**stored), turns=[turns[index] for index in stored["turns"]]) for stored in rows]
 
     for stored in row["turns"]:
         linked = {

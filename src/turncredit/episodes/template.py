@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import groupby
 from typing import Any
 
@@ -49,8 +48,8 @@ class Template:
         if not tokenizer.chat_template:
             raise TurncreditError(f"model: {tokenizer.name_or_path} has no chat template; use an instruct model")
         self._tokenizer = tokenizer
-        # Some templates print today's date. A prompt must not change between two stages, or after a restart.
-        self._options = {"strftime_now": lambda pattern: datetime(2025, 1, 1).strftime(pattern), **options}
+        # Llama 3.2 prints today's date. A prompt must not change between two stages, or after a restart.
+        self._options = {"date_string": "26 Jul 2024", **options}
         self._wants_parts = False
         self._wants_parts = "probe-user" not in self._probe([_USER])
         self._takes_system = "probe-system" in self._probe([{"role": "system", "content": "probe-system"}, _USER])

@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -29,7 +30,8 @@ def run_pipeline(config: Config, out: str | Path, listener: Listener = lambda ev
         scratch = Path(name)
         (scratch / "config.yaml").write_text(config.model_dump_json(), encoding="utf-8")
         output = _Output(log, listener)
-        with _as_python3(scratch), redirect_stdout(output):
+        with _as_python3(scratch), redirect_stdout(output), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*have no effect in the current local runner")
             kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(scratch / "outputs"))
             try:
                 pipelines.grpo(config=str(scratch / "config.yaml"), out=str(folder))

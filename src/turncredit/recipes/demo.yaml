@@ -1,4 +1,5 @@
 # A small model learns to undo an order in the way that a tool's result calls for. It runs on two CPU cores.
+# The loss is the default one. The rates are far higher than a large model would take.
 method: grpo
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 seed: 1
@@ -7,6 +8,7 @@ env:
   name: orders
 
 # The demonstrations choose their remedy at random, so this teaches the format alone.
+# Many of them for each task keep the three remedies equally likely.
 sft:
   steps: 14
   tasks: 3
@@ -15,16 +17,17 @@ sft:
 
 rollout:
   tasks: 6
-  group_size: 16
+  group_size: 12
   max_turns: 3
-  max_reply_tokens: 48
+  max_reply_tokens: 40
 
 train:
-  steps: 40
-  learning_rate: 3.0e-5
+  steps: 25
+  learning_rate: 2.0e-5
+  activation_tokens: 2048
 
 evaluate:
-  tasks: 150
+  tasks: 120
 
 mlflow:
   model_name: orders-agent

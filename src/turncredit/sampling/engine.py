@@ -118,13 +118,14 @@ def _lay_out(runs: list[_Run]) -> Iterator[tuple[int, list[tuple[_Run, int]]]]:
     Yields each group's first query, and its runs, each with the slots that it shares with the one before.
     """
     members: list[tuple[_Run, int]] = []
-    first = queries = keys = 0
+    first = queries = keys = wasted = 0
     for run in runs:
         shared = shared_length(members[-1][0].slots, run.slots) if members else 0
-        wasted = queries * (len(run.slots) - shared) + len(run.tokens) * (keys - shared)
+        wasted += queries * (len(run.slots) - shared) + len(run.tokens) * (keys - shared)
         if wasted > SEGMENT_COST + KEY_COST * shared:
             yield first, members
-            members, first, queries, keys, shared = [], first + queries, 0, 0, 0
+            members, first = [], first + queries
+            queries = keys = wasted = shared = 0
         members.append((run, shared))
         queries += len(run.tokens)
         keys += len(run.slots) - shared

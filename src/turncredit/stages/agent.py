@@ -23,7 +23,7 @@ from turncredit.training.models import load_model
 from turncredit.training.packing import TokenPath
 from turncredit.training.trainer import Trainer
 
-PACK_TOKENS = {"cpu": 2048, "cuda": 16384}
+ACTIVATION_TOKENS = {"cpu": 1024, "cuda": 4096}
 
 
 class Agent:
@@ -41,7 +41,9 @@ class Agent:
         return Trainer(
             decoder,
             self.model.weights,
-            train.pack_tokens or PACK_TOKENS[decoder.like.device.type],
+            # A budget below a shared prompt's length would share nothing.
+            train.pack_tokens or 2 * self.config.rollout.max_context_tokens,
+            train.activation_tokens or ACTIVATION_TOKENS[decoder.like.device.type],
             Objective() if supervised else Objective(train.clip_low, train.clip_high, train.kl, train.importance_cap),
             temperature=1.0 if supervised else self.config.rollout.temperature,
             weight_decay=train.weight_decay,

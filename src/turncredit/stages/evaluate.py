@@ -21,7 +21,7 @@ def _evaluate(run: Run, model: str, role: str, artifact: Path) -> Record:
     baseline = run.store.fetch("evaluate-baseline")
     if run.store.has("evaluate-baseline") and read_record(baseline)["model"] == model:
         shutil.copy(baseline / "episodes.jsonl.gz", artifact)
-        record = read_record(baseline) | {"seconds": 0}
+        record: Record = read_record(baseline) | {"seconds": 0}
     else:
         record = _play(run, model, artifact)
     run.tracker.log(role, 0, record["metrics"])

@@ -53,8 +53,10 @@ class Segment:
 def attend_segments(query: Tensor, key: Tensor, value: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
     output = torch.empty_like(query, memory_format=torch.contiguous_format)
     for segment in segments:
-        inputs = query[segment.queries], key.index_select(0, segment.keys), value.index_select(0, segment.keys)
-        part = scaled_dot_product_attention(*map(_by_head, inputs), segment.bias, scale=scale, enable_gqa=True)
+        q, k, v = query[segment.queries], key.index_select(0, segment.keys), value.index_select(0, segment.keys)
+        part = scaled_dot_product_attention(
+            _by_head(q), _by_head(k), _by_head(v), segment.bias, scale=scale, enable_gqa=True
+        )
         output[segment.queries] = part[0].transpose(0, 1)
     return output
 
@@ -114,7 +116,7 @@ def segment_wise(pack: Pack, like: Tensor) -> Attend:
         return found
 
     def attend(_: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        output: Tensor = _SegmentAttention.apply(query, key, value, segments(window), scale)
+        output: Tensor = _SegmentAttention.apply(query, key, value, segments(window), scale)  # type: ignore[no-untyped-call]
         return output
 
     return attend
@@ -124,7 +126,7 @@ def block_sparse(pack: Pack, like: Tensor) -> Attend:
     """For a GPU. FlexAttention skips every block in which no token is an ancestor of another."""
     count = len(pack.ids)
     ends, depths = (torch.from_numpy(each).to(like.device) for each in (pack.ends, pack.depths))
-    build, kernel = _compiled() if like.is_cuda else (create_block_mask, flex_attention)
+    build, kernel = _flex(compiled=like.is_cuda)
 
     @cache
     def mask(window: int | None) -> BlockMask:
@@ -145,8 +147,8 @@ def block_sparse(pack: Pack, like: Tensor) -> Attend:
 
 
 @cache
-def _compiled() -> tuple[Callable[..., BlockMask], Callable[..., Any]]:
-    return torch.compile(create_block_mask), torch.compile(flex_attention)
+def _flex(compiled: bool) -> tuple[Callable[..., BlockMask], Callable[..., Any]]:
+    return torch.compile(create_block_mask, disable=not compiled), torch.compile(flex_attention, disable=not compiled)
 
 
 def _forest_attention(

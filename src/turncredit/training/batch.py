@@ -30,7 +30,7 @@ def build_batch(credits: Sequence[Credit], average: Average, constant: int = 1, 
     weights = {channel.name: channel.weight for credit in credits for channel in credit.channels}
     episodes = [episode for credit in credits for episode in credit.episodes]
     total = sum(len(turn.tokens) for episode in episodes for turn in episode.turns)
-    paths = []
+    paths: list[TokenPath] = []
     advantages, shares, sampled = [np.zeros((len(weights), 0))], [np.zeros(0)], [np.zeros(0)]
     for credit in credits:
         for index, episode in enumerate(credit.episodes):

@@ -53,7 +53,7 @@ def load_model(reference: str, config: "Config") -> LoadedModel:
 
     architecture = transformers.AutoConfig.from_pretrained(base_folder)
     sees = type(architecture) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-    loader = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    loader: Any = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     model, found = loader.from_pretrained(
         base_folder, dtype=dtype if frozen else torch.float32, use_safetensors=True, output_loading_info=True
     )
@@ -65,7 +65,7 @@ def load_model(reference: str, config: "Config") -> LoadedModel:
 
     tokenizer = load_tokenizer(folder)
     spare = range(len(tokenizer), model.config.get_text_config().vocab_size)
-    banned = {*spare, *(getattr(architecture, name, None) for name in _PLACEHOLDERS)} - {None}
+    banned = {*spare, *(token for name in _PLACEHOLDERS if (token := getattr(architecture, name, None)) is not None)}
     vision = None
     if hasattr(model.base_model, "get_rope_index"):
         vision = Vision(model, transformers.AutoImageProcessor.from_pretrained(base_folder, backend="pil"))

@@ -13,6 +13,7 @@ from turncredit.training.batch import Batch
 from turncredit.training.decoder import Decoder
 from turncredit.training.loss import KL_CHOICES, Objective, importance, kl_loss, policy_loss
 from turncredit.training.packing import Pack, TokenPath
+from turncredit.training.recompute import recomputing
 from turncredit.training.weights import Weights
 
 
@@ -21,6 +22,7 @@ class Trainer:
     decoder: Decoder
     weights: Weights
     pack_tokens: int
+    activation_tokens: float = math.inf  # a larger pack recomputes layers, to use no more memory than this many
     objective: Objective = Objective()  # noqa: RUF009 (frozen)
     temperature: float = 1.0
     weight_decay: float = 0.0
@@ -60,7 +62,8 @@ class Trainer:
         packed = 0
         for pack in self.decoder.packs(batch.paths, self.pack_tokens):
             rows = tensor(pack.rows)
-            log_probs, divergence = self._forward(pack)
+            with recomputing(self.decoder.model, self.activation_tokens / len(pack.ids)):
+                log_probs, divergence = self._forward(pack)
             seen[rows], kl[rows] = log_probs.detach(), divergence.detach()
             before = (seen if old is None else old)[rows]
             loss = policy_loss(
