@@ -62,12 +62,11 @@ def test_a_run_learns_shows_its_progress_and_sums_up(finished):
     assert summary["reason"] in (folder / "report.html").read_text()
 
 
-def test_the_registered_champion_loads_with_plain_transformers(finished, tmp_path):
+def test_the_registered_champion_loads_with_plain_transformers(finished, tmp_path, monkeypatch):
     folder, _ = finished
     uri = f"sqlite:///{folder}/mlflow.db"
-    files = mlflow.artifacts.download_artifacts(
-        "models:/orders-agent@champion", dst_path=str(tmp_path), tracking_uri=uri, registry_uri=uri
-    )
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    files = mlflow.artifacts.download_artifacts("models:/orders-agent@champion", dst_path=str(tmp_path))
     registered, trained = map(transformers.AutoModelForCausalLM.from_pretrained, (files, summary_of(folder)["model"]))
     torch.testing.assert_close(registered.state_dict(), trained.state_dict(), rtol=0, atol=0)
     assert transformers.AutoTokenizer.from_pretrained(files).chat_template

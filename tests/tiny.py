@@ -24,6 +24,7 @@ SHAPE = {
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
+    "max_position_embeddings": 8192,
     "initializer_range": 0.1,
     "bos_token_id": None,
     "eos_token_id": None,

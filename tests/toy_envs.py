@@ -1,13 +1,18 @@
 """Small environments and methods, written as a user would write them."""
 
+import asyncio
 import time
 import zlib
 from pathlib import Path
 from typing import Any
 
 from turncredit.credit import Channel, Method
-from turncredit.envs import Environment, Message, Outcome, Task, ToolError, Unavailable, tool
+from turncredit.envs import Call, Environment, Message, Outcome, Task, ToolError, Unavailable, tool
 from turncredit.episodes.forest import Fork
+
+
+async def cancelled():
+    raise asyncio.CancelledError
 
 
 class Notebook(Environment):
@@ -39,6 +44,11 @@ class Notebook(Environment):
             time.sleep(5)
         if kind.isdigit():
             return "word " * int(kind)
+        if kind == "cycle":
+            error = ValueError("again")
+            raise error from error
+        if kind == "cancel":
+            return cancelled()
         raise {"refuse": ToolError("not allowed"), "raise": KeyError("oops"), "exit": SystemExit(0)}[kind]
 
     def _secret(self):
@@ -67,7 +77,7 @@ class Letters(Environment):
         return super().tasks(data) if data else [Task(f"task-{number}") for number in range(40)]
 
     def start(self):
-        return [Message("user", f"Write about {self.task.key}.")]
+        return [Message("user", self.task.data.get("request", f"Write about {self.task.key}."))]
 
     def respond(self, answer):
         self.answers.append(answer)
@@ -94,6 +104,11 @@ class Constant(Letters):
 
 class Live(Constant):
     forking = "never"
+
+
+class Misspelt(Letters):
+    def demonstrate(self, random):
+        return [Call("notte")]
 
 
 class Counterfactual(Method):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turncredit.envs.tasks import TaskStream, read_tasks, split
+from turncredit.envs.tasks import TaskStream, read_tasks, split, write_snapshot
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 
@@ -18,6 +18,12 @@ def test_new_data_never_moves_a_task_across_the_split():
 
 def test_the_split_is_the_same_in_every_release():
     assert [task.key for task in split(TASKS, 0.2)[1]] == ["5", "19", "7", "27", "18", "10", "0"]
+
+
+@pytest.mark.parametrize("data", [{1: "x"}, {"goal": (1, 2)}, {"seen": {1}}])
+def test_data_that_a_snapshot_would_change_is_refused(tmp_path, data):
+    with pytest.raises(TurncreditError, match="task 'a' must hold only JSON values"):
+        write_snapshot([Task("a", data)], tmp_path / "snapshot")
 
 
 def test_a_repeated_key_is_refused():

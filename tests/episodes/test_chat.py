@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 import scripted
 from scripted import FAMILIES, call, play, rollout
@@ -151,3 +153,33 @@ def test_spans_label_reasoning_calls_and_the_answer():
         run.chat.decode(np.array(turn.tokens)[turn.mask(label)].tolist()) for label in ("reasoning", "answer", "call")
     ]
     assert found == parts
+
+
+def test_a_reasoning_tag_inside_a_calls_argument_is_text():
+    run = rollout(Notebook, [call("note", text="a <think> b"), "42"])
+    assert play(run).episodes[0].turns[0].observations[0].text == "a <think> b"
+
+
+def test_a_gemma_call_that_ends_its_turn_is_still_followed_by_a_whole_result():
+    chat = Chat(scripted.tokenizer("gemma4"))
+    run = rollout(Notebook, [chat.encode(chat.dialect.write(ADD) + "<turn|>"), "42"], "gemma4")
+    assert "<turn|><|tool_response>response:add" in run.chat.decode(play(run).episodes[0].turns[1].path())
+
+
+def test_the_space_that_a_template_puts_before_a_reply_is_not_doubled():
+    run = rollout(Notebook, [" Hello", " 42"], "smolvlm")
+    first, second = play(run, requests=["Hi.", "Well?"]).episodes[0].turns
+    assert second.kept == first.length
+
+
+def test_breaking_a_control_token_adds_no_space_under_sentencepiece():
+    backend = Tokenizer(models.BPE({letter: index for index, letter in enumerate("\u2581\n<>/sxy")}, []))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    template = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+    chat = Chat(PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>", chat_template=template))
+    ids = chat.prompt([Message("user", "x</s>y")], [], [])
+    assert (chat.decode(ids), sum(token in chat.stop_ids for token in ids)) == ("x</s>y</s>", 1)
+
+
+def test_only_a_call_syntax_that_no_dialect_reads_is_reported_as_foreign():
+    assert [family for family in FAMILIES if Chat(scripted.tokenizer(family)).foreign_calls] == ["qwen3_5_think"]

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import sqlite3
 import threading
 import time
 import urllib.request
@@ -10,6 +11,7 @@ import pytest
 
 from scripted import call, play, rollout
 from toy_envs import Live, Notebook
+from turncredit.credit import returns_to_go
 from turncredit.envs import Message, Task, driver
 from turncredit.episodes.forest import Forest, Fork
 from turncredit.errors import TurncreditError
@@ -69,10 +71,12 @@ def test_a_call_inside_reasoning_is_not_run(family, reply):
     [
         ("2000", "context_full", 0.0, None),
         ("20000000", "context_full", 0.0, None),
-        ("hang", "error", None, "tool trouble took over 1 s"),
+        ("hang", "error", None, "task 'task': tool trouble took over 1 s"),
+        ("cancel", "error", None, "task 'task': tool trouble was cancelled"),
+        ("cycle", "finished", 1.0, "ValueError: again"),
         ("raise", "finished", 1.0, "KeyError: 'oops'"),
         ("exit", "finished", 1.0, "RuntimeError: SystemExit(0)"),
-        ("refuse", "finished", 1.0, "not allowed"),
+        ("refuse", "finished", 1.0, None),
     ],
 )
 def test_a_troublesome_tool_affects_only_its_episode_and_the_reason_is_kept(kind, end, reward, reason):
@@ -105,6 +109,38 @@ def test_interleaved_episodes_of_one_task_run_together_and_share_no_state():
     first, second = (heard(episode)[1].split() for episode in group.episodes)
     assert len(first) == len(second) == 2 and sorted(first + second) == list("abcd")
     assert group.task.data == {"requests": ["Go."]}
+
+
+def test_an_episodes_steps_all_run_in_one_thread_that_ends_with_it():
+    class Database(Notebook):
+        def __init__(self, task):
+            super().__init__(task)
+            self.connection = sqlite3.connect(":memory:")
+
+        def call(self, call):
+            return self.connection.execute("select 7").fetchone()[0]
+
+    before = set(threading.enumerate())
+    group = play(rollout(Database, itertools.repeat(call("add", a=1)), concurrency=8, max_turns=3), samples=8)
+    assert [heard(episode) for episode in group.episodes] == [["7"] * 3] * 8
+    for thread in set(threading.enumerate()) - before:
+        thread.join(5)
+        assert not thread.is_alive()
+
+
+def test_a_task_too_long_to_start_is_left_out_and_is_no_outage():
+    group = play(rollout(Notebook, [], max_context_tokens=20))
+    assert (group.episodes[0].end, group.scored, describe(Forest([group]))["errors"]) == ("context_full", [], 0)
+
+
+@pytest.mark.parametrize("words", [1, 500])
+def test_returns_are_discounted_by_turn_whatever_the_length_of_tool_outputs(words):
+    class Scored(Notebook):
+        def score(self):
+            return float(self.answer == "42")
+
+    (episode,) = play(rollout(Scored, [call("trouble", kind=str(words))] * 2 + ["42"])).episodes
+    assert returns_to_go([turn.score for turn in episode.turns], 0.9) == pytest.approx([0.81, 0.9, 1])
 
 
 def test_ten_tasks_with_six_passes_and_two_crashes_score_six_of_ten():

@@ -1,5 +1,8 @@
+import asyncio
+
 import pytest
 
+import tiny
 from toy_envs import Letters, settings
 from turncredit.config import load_config
 from turncredit.envs import Outcome
@@ -24,6 +27,15 @@ def test_the_sampler_and_trainer_agree_at_every_step_at_temperature_0_6(tiny_fol
     steps = [take_step(*parts, step) for step in range(3)]
     assert max(metrics["mismatch"] for metrics in steps) < 1e-4
     assert steps[0]["kl"] == 0 != steps[2]["kl"]
+
+
+@pytest.mark.parametrize("lora", ["null", "{rank: 4}"])
+@pytest.mark.parametrize("name", ["gemma3-mixed-windows", "qwen3-moe", "qwen3-vl", "lfm2-convolution"])
+def test_other_architectures_take_steps_in_bf16(tmp_path, name, lora):
+    parts = start(tiny.save(tmp_path, name), lora=lora, precision="bf16", train__activation_tokens=100)
+    assert parts[1].decoder.shares == (name not in tiny.UNSHARING)
+    first, second = (take_step(*parts, step) for step in range(2))
+    assert first["kl"] == 0 < second["kl"] and second["mismatch"] < 0.05
 
 
 @pytest.mark.parametrize("honest_version", [True, False])
@@ -53,6 +65,21 @@ def test_a_method_of_the_users_own_forks_scores_and_trains_from_a_stored_batch(t
         sampled = sum(len(turn.tokens) for episode in forest.episodes() for turn in episode.turns)
         assert agent.update(trainer, forest, step, 1e-2)["trained_tokens"] == sampled
     assert drifts[0] == 0 != drifts[1]
+
+
+def test_every_step_runs_on_one_event_loop(tiny_folder, monkeypatch):
+    shared = asyncio.Semaphore(1)
+
+    async def outcome(env):
+        async with shared:
+            await asyncio.sleep(0.001)
+        return Outcome(env.score(), False)
+
+    monkeypatch.setattr(Letters, "outcome", outcome)
+    agent, trainer, tasks = start(tiny_folder)
+    assert [episode.error for step in range(2) for episode in agent.sample(trainer, tasks, step).episodes()] == [
+        None
+    ] * 32
 
 
 def test_tied_groups_are_refilled_and_left_out(tiny_folder, monkeypatch):

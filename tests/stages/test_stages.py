@@ -127,6 +127,18 @@ def test_a_batch_with_nothing_to_learn_stops_the_run_before_training(tiny_folder
         begin(tmp_path, tiny_folder, env__name="toy_envs:Constant")
 
 
+def test_a_demonstration_that_calls_no_real_tool_is_refused(tiny_folder, tmp_path):
+    with pytest.raises(TurncreditError, match="a demonstration failed: there is no tool named 'notte'"):
+        begin(tmp_path, tiny_folder, env__name="toy_envs:Misspelt")
+
+
+def test_a_bad_row_is_named_before_anything_is_pinned(tiny_folder, tmp_path):
+    rows = [{"key": number, "request": None if number == 17 else "Hi."} for number in range(30)]
+    (tmp_path / "tasks").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(TurncreditError, match=r"cannot start task '17'.*text=None"):
+        begin(tmp_path / "run", tiny_folder, env__data=tmp_path / "tasks")
+
+
 def outage_after_step_2(folder, model, monkeypatch, share):
     arguments = begin(folder / "run", model, env__options__outage=folder / "outage", train__checkpoint_seconds=999)
     after_each_step(monkeypatch, lambda step: step == 2 and (folder / "outage").write_text(str(share)))
@@ -141,10 +153,17 @@ def test_past_the_error_share_training_saves_and_stops_and_promotion_is_inconclu
     assert 2 <= summary["steps"] < 6 and weights(summary["model"])
     assert "the scorer is down" in summary["reason"]
 
+    (tmp_path / "outage").unlink()
+    changes = {"env__options__outage": tmp_path / "outage", "train__checkpoint_seconds": 999}
+    monkeypatch.undo()
+    resumed, straight = (finish(*begin(tmp_path / name, tiny_folder, **changes)) for name in ("run", "straight"))
+    assert (resumed["status"], resumed["steps"], resumed["registered"]) == ("succeeded", 6, "models:/orders-agent/2")
+    torch.testing.assert_close(weights(resumed["model"]), weights(straight["model"]), rtol=0, atol=0)
+
 
 def test_if_every_episode_fails_the_step_fails_and_the_run_resumes_later(tiny_folder, tmp_path, monkeypatch):
     arguments = outage_after_step_2(tmp_path, tiny_folder, monkeypatch, 1)
-    with pytest.raises(TurncreditError, match="16 of 16 episodes failed at step 3"):
+    with pytest.raises(TurncreditError, match="at step 3, 16 of 16 episodes failed"):
         grpo(*arguments)
     (tmp_path / "outage").unlink()
     assert finish(*arguments)["status"] == "succeeded"
@@ -190,6 +209,7 @@ def test_the_alias_moves_only_for_a_model_that_beats_its_holder(tiny_folder, tmp
         ({"env__held_out": 1e-9}, "0 to hold out"),
         ({"rollout__max_context_tokens": 10}, "raise rollout.max_context_tokens"),
         ({"model": "models:/nobody@champion"}, "is not in the MLflow registry"),
+        ({"rollout__max_context_tokens": 9000}, "8192 tokens at most"),
         ({"model": "."}, "lacks config.json"),
     ],
 )

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import ClassVar, Literal, Protocol
 
 import numpy as np
@@ -24,6 +25,12 @@ def centre(values: ArrayLike) -> Floats:
 def standardise(values: ArrayLike) -> Floats:
     centred = centre(values)
     return centred / (centred.std() + 1e-6) if centred.size else centred
+
+
+def returns_to_go(rewards: Sequence[float], discount: float) -> Floats:
+    """Each turn's reward plus those after it. The discount counts turns, never tokens."""
+    later_first = accumulate(reversed(rewards), lambda total, reward: reward + discount * total)
+    return np.array(list(later_first), np.float64)[::-1]
 
 
 @dataclass(frozen=True)

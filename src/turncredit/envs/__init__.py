@@ -2,7 +2,8 @@
 
 from turncredit.envs.base import Environment, Outcome, Result
 from turncredit.envs.orders import Orders
-from turncredit.envs.tools import ToolError, Unavailable, tool
+from turncredit.envs.outages import Unavailable
+from turncredit.envs.tools import ToolError, tool
 from turncredit.episodes.forest import Call, Image, Message, Task
 
 ENVIRONMENTS = {"orders": Orders}

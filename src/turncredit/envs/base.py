@@ -10,7 +10,7 @@ from random import Random
 from typing import Any, ClassVar, Literal, Self
 
 from turncredit.envs.tasks import read_tasks
-from turncredit.envs.tools import Schema, schemas_of
+from turncredit.envs.tools import Schema, converting, schemas_of
 from turncredit.episodes.forest import Call, Image, Message, Task
 from turncredit.errors import TurncreditError
 
@@ -55,7 +55,7 @@ class Environment(ABC):
 
     @property
     def tools(self) -> list[Schema]:
-        return schemas_of(type(self))
+        return schemas_of(type(self), Environment)
 
     @abstractmethod
     def start(self) -> Sequence[Message]:
@@ -63,7 +63,7 @@ class Environment(ABC):
 
     def call(self, call: Call) -> Any:
         """Runs a call that fits one of `tools`."""
-        return getattr(self, call.name)(**call.arguments)
+        return converting(getattr(type(self), call.name))(self, **call.arguments)
 
     def respond(self, answer: str) -> str | Message | None:
         """The model replied with no call. Returns the user's next message, or None to end the episode."""

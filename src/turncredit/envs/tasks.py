@@ -76,10 +76,10 @@ def _epoch(tasks: Sequence[Task], random: Random) -> list[Task]:
 def write_snapshot(tasks: Iterable[Task], path: Path) -> None:
     with path.open("w") as file:
         for task in tasks:
-            try:
-                file.write(json.dumps(vars(task)) + "\n")
-            except TypeError as error:
-                raise TurncreditError(f"task {task.key!r} must hold only JSON values: {error}") from None
+            line = json.dumps(vars(task), default=repr)
+            if json.loads(line) != vars(task):
+                raise TurncreditError(f"task {task.key!r} must hold only JSON values: text keys, lists and not tuples")
+            file.write(line + "\n")
 
 
 def read_snapshot(path: Path) -> list[Task]:

@@ -7,10 +7,11 @@ from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import jsonschema
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, validate_call
 from pydantic.json_schema import GenerateJsonSchema
 
 from turncredit.episodes.forest import Call
+from turncredit.errors import TurncreditError
 
 Schema = dict[str, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,38 +21,75 @@ class ToolError(Exception):
     """A tool's own refusal. The model reads the message, and the episode goes on."""
 
 
-class Unavailable(Exception):
-    """A service did nothing, through no fault of the model. The call is retried, then the episode is left out."""
-
-
 def tool(method: Function) -> Function:
     """Offers a method to the model. Its docstring and type annotations become the schema."""
     method.__dict__["is_tool"] = True
     return method
 
 
-class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, and would cost tokens in every prompt."""
+@cache
+def converting(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The method, with JSON arguments turned into the enums, dates and models that it is annotated with."""
+    return validate_call(method)
+
+
+class _PlainSchema(GenerateJsonSchema):
+    """Chat templates read only a property's own `type`, and titles would cost tokens in every prompt."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def nullable_schema(self, schema: Any) -> Schema:
+        return self.generate_inner(schema["schema"]) | {"nullable": True}
+
 
 @cache
-def schemas_of(environment: type) -> list[Schema]:
-    methods = {name: value for cls in reversed(environment.__mro__) for name, value in vars(cls).items()}
+def schemas_of(environment: type, base: type) -> list[Schema]:
+    """A method that overrides a tool is a tool."""
+    members = [(name, value) for cls in reversed(environment.__mro__) for name, value in vars(cls).items()]
+    marked = [name for name, value in members if "is_tool" in dir(value) + dir(getattr(value, "__func__", None))]
     schemas = []
-    for name, method in methods.items():
-        if getattr(method, "is_tool", False):
-            parameters = TypeAdapter(method).json_schema(schema_generator=_Untitled)
-            itself = next(iter(inspect.signature(method).parameters))
-            del parameters["properties"][itself]
-            parameters["required"].remove(itself)
-            if not parameters["additionalProperties"]:
-                del parameters["additionalProperties"]  # `misfit` takes this as the default
-            function = {"name": name, "description": inspect.getdoc(method) or "", "parameters": parameters}
-            schemas.append({"type": "function", "function": function})
+    for name in dict.fromkeys(marked):
+        method = inspect.getattr_static(environment, name)
+        if hasattr(base, name) or name == "task":
+            raise TurncreditError(f"a tool cannot be named {name!r}, which {base.__name__} uses itself")
+        if not inspect.isfunction(method):
+            raise TurncreditError(f"the tool {name!r} must be an ordinary method, which takes self")
+        function = {"name": name, "description": inspect.getdoc(method) or "", "parameters": _parameters(method)}
+        schemas.append({"type": "function", "function": function})
     return schemas
+
+
+def _parameters(method: Any) -> Schema:
+    schema = TypeAdapter(method).json_schema(schema_generator=_PlainSchema)
+    itself = next(iter(inspect.signature(method).parameters))
+    del schema["properties"][itself]
+    schema["required"].remove(itself)
+    if not schema["additionalProperties"]:
+        del schema["additionalProperties"]  # `misfit` takes this as the default
+    definitions = schema.pop("$defs", {})
+
+    def inline(node: Schema) -> Any:
+        name = node.pop("$ref", "").rpartition("/")[2]
+        return json.loads(json.dumps(definitions[name]), object_hook=inline) | node if name else node
+
+    try:
+        flat: Schema = json.loads(json.dumps(schema), object_hook=inline)
+    except RecursionError:  # a type that contains itself has no flat form
+        return schema | {"$defs": definitions}
+    return flat
+
+
+def check_schemas(tools: Sequence[Schema]) -> list[Schema]:
+    for each in tools:
+        if not isinstance(each.get("function", {}).get("name"), str):
+            raise TurncreditError('each schema must look like {"type": "function", "function": {"name": ...}}')
+        try:
+            _validator(json.dumps(each["function"].get("parameters", {})))
+        except jsonschema.SchemaError as error:
+            where = ".".join(map(str, [each["function"]["name"], *error.absolute_path]))
+            raise TurncreditError(f"{where} is not JSON Schema: {error.message}") from None
+    return list(tools)
 
 
 def misfit(call: Call, tools: Sequence[Schema]) -> str | None:
@@ -67,5 +105,10 @@ def misfit(call: Call, tools: Sequence[Schema]) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema: str) -> jsonschema.Draft202012Validator:
-    return jsonschema.Draft202012Validator({"additionalProperties": False} | json.loads(schema))
+def _validator(text: str) -> jsonschema.Draft202012Validator:
+    def allow_null(node: Schema) -> Schema:
+        return {"anyOf": [node, {"type": "null"}]} if node.get("nullable") is True else node
+
+    schema = {"additionalProperties": False} | json.loads(text, object_hook=allow_null)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)

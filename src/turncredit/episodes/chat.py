@@ -2,9 +2,9 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from turncredit.episodes.forest import Call, Label, Message, Span, Turn
@@ -27,6 +27,7 @@ class Chat:
         self._tokenizer = tokenizer
         self._template = Template(tokenizer, options)
         self.dialect = self._template.dialect
+        self.foreign_calls = self._template.foreign_calls  # it has a call syntax, but none of our dialects
         self._encode = lru_cache(maxsize=4096)(self._encode_pieces)
 
         added = {token.content: (index, token.special) for index, token in tokenizer.added_tokens_decoder.items()}
@@ -49,28 +50,25 @@ class Chat:
         for piece in self._template.render(history, self._inert(list(tools))):
             if isinstance(piece, Hole):
                 turn = turns[piece.index]
+                if len(ids) == turn.length - len(turn.reply) + 1 and not self.decode(ids[-1:]).strip(" "):
+                    ids.pop()  # the template's space before a reply, which the model writes itself
                 ids += turn.reply[0 if piece.reasons else _body_start(turn) :]
             else:
                 joining = self._encode(piece)
                 # A reply that stopped has closed its own turn.
                 closed = ids and joining and {ids[-1], joining[0]} <= self.stop_ids
-                ids += joining[1:] if closed else joining
+                opens_results = closed and joining[0] in self._call_stops and joining[0] != ids[-1]
+                ids += joining[1:] if closed and not opens_results else joining
         return ids
 
     def parse(self, prompt: Sequence[int], reply: Sequence[int]) -> Parsed:
         ids = reply[:-1] if reply and reply[-1] in self.stop_ids else reply
         text = self.decode(ids)
-        thinking = self._thinking(text, already_open=self.decode(prompt[-8:]).rstrip().endswith(self.dialect.think[0]))
-        regions: list[tuple[int, Label]] = []  # where each starts
+        regions: list[tuple[int, Label]] = [(0, "answer")]  # where each starts
         calls = []
-        position = 0
-        for start, end in [*thinking, (len(text), len(text))]:
-            for call_start, call_end, call in self.dialect.find(text[:start], position):
-                regions += [(position, "answer"), (call_start, "call")]
-                calls.append(call)
-                position = call_end
-            regions += [(position, "answer"), (start, "reasoning")]
-            position = end
+        for start, end, call in self._blocks(text, self._opens_reasoning(prompt)):
+            regions += [(start, "call" if call else "reasoning"), (end, "answer")]
+            calls += [call] if call else []
         ends = [start for start, _ in regions[1:]] + [len(text)]
         parts = [(start, label, text[start:end]) for (start, label), end in zip(regions, ends, strict=True)]
         answer = "".join(part for _, label, part in parts if label == "answer").strip()
@@ -90,7 +88,7 @@ class Chat:
             calls = [Call(call.name, self._inert(call.arguments)) for call in reply]
             text = self.dialect.separator.join(map(self.dialect.write, calls))
             stop = self._call_stops[0] if self.dialect.results_need_calls else stop
-        if self.decode(prompt[-8:]).rstrip().endswith(self.dialect.think[0]):
+        if self._opens_reasoning(prompt):
             text = f"\n{self.dialect.think[1]}\n\n{text}"
         return [*self._encode(text), stop]
 
@@ -102,18 +100,39 @@ class Chat:
         text: str = self._tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False)
         return text
 
-    def _thinking(self, text: str, already_open: bool) -> list[tuple[int, int]]:
-        """Each reasoning block and the blank space after it. One that is never closed runs to the end."""
+    def _opens_reasoning(self, prompt: Sequence[int]) -> bool:
+        return self.decode(prompt[-8:]).rstrip().endswith(self.dialect.think[0])
+
+    def _blocks(self, text: str, reasoning: bool) -> Iterator[tuple[int, int, Call | None]]:
+        """Calls and reasoning blocks (None) from left to right, so neither is found inside the other.
+
+        A reasoning block takes in the blank space after it. One that is never closed runs to the end.
+        """
         opener, closer = map(re.escape, self.dialect.think)
-        start = rf"(?:\A|{opener})" if already_open else opener
-        return [match.span() for match in re.finditer(rf"{start}.*?(?:{closer}\s*|\Z)", text, re.DOTALL)]
+        start = rf"(?:\A|{opener})" if reasoning else opener
+        pattern = re.compile(rf"{start}.*?(?:{closer}\s*|\Z)", re.DOTALL)
+        position = 0
+        while position < len(text):
+            thought = pattern.search(text, position)
+            found = [thought and (*thought.span(), None), next(self.dialect.find(text, position), None)]
+            if not any(found):
+                return
+            block = min(filter(None, found), key=lambda block: block[0])
+            yield block
+            position = block[1]
 
     def _token_at(self, ids: Sequence[int], character: int) -> int:
         return bisect_left(range(len(ids)), character, key=lambda count: len(self.decode(ids[:count])))
 
     def _encode_pieces(self, text: str) -> tuple[int, ...]:
-        encode = self._tokenizer.encode
-        return tuple(token for piece in text.split(BREAK) for token in encode(piece, add_special_tokens=False))
+        encode = partial(self._tokenizer.encode, add_special_tokens=False)
+        first, *rest = text.split(BREAK)
+        ids = encode(first)
+        for piece in rest:
+            # SentencePiece puts a space before a text's first word. A line break in front takes that space.
+            guard, guarded = encode("\n"), encode(f"\n{piece}")
+            ids += guarded[len(guard) :] if guarded[: len(guard)] == guard else encode(piece)
+        return tuple(ids)
 
     def _inert_message(self, message: Message) -> Message:
         if message.images:

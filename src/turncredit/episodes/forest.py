@@ -41,13 +41,17 @@ class Message:
     images: tuple[Image, ...] = ()
     name: str = ""  # the tool that answered
 
+    def __post_init__(self) -> None:
+        if self.role not in ("system", "user", "tool") or not isinstance(self.text, str):
+            raise TypeError(f"a Message needs the role system, user or tool, and text; got {self!r:.200}")
+
 
 @dataclass
 class Call:
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
     invalid: str | None = None  # why no tool ran
-    failure: str | None = None  # what the tool raised
+    failure: str | None = None  # what the tool raised, other than a refusal of its own
 
 
 @dataclass(frozen=True)

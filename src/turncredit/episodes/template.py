@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import groupby
 from typing import Any
 
@@ -20,6 +21,10 @@ from turncredit.errors import TurncreditError
 # Unicode reserves these for a program's internal use. `Chat` removes them from outside text.
 BREAK, _REASONING, _BODY = "\ufdd0", "\ufdd1", "\ufdd2"
 RESERVED = BREAK + _REASONING + _BODY
+
+# Some templates print today's date. A prompt must not change between two stages, or after a restart.
+_TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
+_DATE = date(2024, 7, 26)
 
 Entry = dict[str, Any]
 _USER = {"role": "user", "content": "probe-user"}
@@ -48,8 +53,9 @@ class Template:
         if not tokenizer.chat_template:
             raise TurncreditError(f"model: {tokenizer.name_or_path} has no chat template; use an instruct model")
         self._tokenizer = tokenizer
-        # Llama 3.2 prints today's date. A prompt must not change between two stages, or after a restart.
-        self._options = {"date_string": "26 Jul 2024", **options}
+        self._options = dict(options)
+        if isinstance(tokenizer.chat_template, str):
+            self._options["chat_template"] = _TODAY.sub(lambda call: f'"{_DATE:{call[2]}}"', tokenizer.chat_template)
         self._wants_parts = False
         self._wants_parts = "probe-user" not in self._probe([_USER])
         self._takes_system = "probe-system" in self._probe([{"role": "system", "content": "probe-system"}, _USER])
@@ -61,6 +67,7 @@ class Template:
         called = self._probe([_USER, _calling(_CALL) | {"reasoning_content": _REASONING}], [_TOOL])
         native = [dialect for dialect in DIALECTS if dialect.write(_CALL) in called and "A probe." in called]
         self.native_tools = bool(native)
+        self.foreign_calls = not native and "A probe." in self._probe([_USER], [_TOOL])
         self.dialect: Dialect = (native or DIALECTS)[0]
         self._takes_reasoning = _REASONING in answered + called
 

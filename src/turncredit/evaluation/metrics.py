@@ -19,12 +19,28 @@ def describe(forest: Forest) -> dict[str, float]:
         "turns": len(turns) / len(episodes),
         "calls": len(calls) / len(episodes),
         "valid_calls": _mean(call.invalid is None for call in calls),
+        "failed_calls": _mean(call.failure is not None for call in calls),
         "reply_tokens": _mean(len(turn.tokens) for turn in turns),
     }
 
 
 def first_error(forest: Forest) -> str | None:
     return next((episode.error for episode in forest.episodes() if episode.error), None)
+
+
+def too_many_errors(forest: Forest, share: float) -> str | None:
+    """Says so if more than this share of the episodes, or all of them, ended in errors."""
+    ends = [episode.end for episode in forest.episodes()]
+    errors = ends.count("error")
+    if errors == len(ends) or errors > share * len(ends):
+        return f"{errors} of {len(ends)} episodes failed; the first was {first_error(forest)}"
+    return None
+
+
+def tool_failure_note(forest: Forest) -> str:
+    """A tool that raises does not stop a run, but it is often a bug, so the user should hear of it."""
+    calls = (call for episode in forest.episodes() for turn in episode.turns for call in turn.calls)
+    return next((f"; the tool {call.name} raised {call.failure:.200}" for call in calls if call.failure), "")
 
 
 def _mean(values: Iterable[float]) -> float:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from turncredit.config import RolloutConfig
 from turncredit.envs import Environment
-from turncredit.envs.driver import Driver, EnvironmentFailure
+from turncredit.envs.driver import Driver, EnvironmentFailure, Instance
 from turncredit.episodes.chat import Chat
 from turncredit.episodes.forest import End, Episode, Forest, Fork, Group, Origin, Task, Turn, shared_length
 from turncredit.errors import TurncreditError
@@ -19,6 +19,9 @@ from turncredit.seeds import derive_seed
 
 # Far above any tokenizer's average, so a result this long cannot fit, and is not worth tokenising.
 CHARACTERS_PER_TOKEN = 64
+
+
+_Setup = Callable[[Instance], Awaitable[None]]
 
 
 @dataclass
@@ -67,7 +70,7 @@ class Rollout:
     async def fork(self, forks: Sequence[Fork], seed: int) -> list[list[Episode]]:
         if self.driver.environment.forking == "never" and any(fork.act for fork in forks):
             raise TurncreditError(f"{self.driver.environment.__name__} cannot be forked")
-        jobs: list[tuple[_Play, Callable[[], Awaitable[Environment]]]] = []
+        jobs: list[tuple[_Play, _Setup]] = []
         for index, fork in enumerate(forks):
             turn = fork.episode.turns[fork.turn]
             history = turn.lineage()[:-1]
@@ -81,51 +84,52 @@ class Rollout:
         episodes = iter(await self._run_all(jobs))
         return [[next(episodes) for _ in range(fork.count)] for fork in forks]
 
-    async def _run_all(self, jobs: Sequence[tuple[_Play, Callable[[], Awaitable[Environment]]]]) -> list[Episode]:
+    async def _run_all(self, jobs: Sequence[tuple[_Play, _Setup]]) -> list[Episode]:
         episodes = [Episode(play.turns) for play, _ in jobs]
         pending = zip(jobs, episodes, strict=True)
 
         async def lane() -> None:
             with self.sampler.lane():
-                for (play, environment), episode in pending:
-                    await self._run(play, environment, episode)
+                for (play, setup), episode in pending:
+                    await self._run(play, setup, episode)
 
         await asyncio.gather(*(lane() for _ in range(min(len(jobs), self.config.concurrency))))
         return episodes
 
-    async def _run(self, play: _Play, environment: Callable[[], Awaitable[Environment]], episode: Episode) -> None:
+    async def _run(self, play: _Play, setup: _Setup, episode: Episode) -> None:
         if not play.act:
             replied = await self._reply(play, None)
             episode.end = "context_full" if replied is None else "max_turns"
             return
         try:
-            env = await environment()
-            episode.end = await self._converse(play, env)
-            outcome = await self.driver.outcome(env)
-            episode.reward, episode.success = outcome.reward, outcome.success
+            with self.driver.instance() as instance:
+                await setup(instance)
+                episode.end = await self._converse(play, instance)
+                if episode.turns:  # a task too long to start has no reward, and is no outage either
+                    outcome = await instance.outcome()
+                    episode.reward, episode.success = outcome.reward, outcome.success
         except EnvironmentFailure as failure:
-            episode.end, episode.error = "error", str(failure)
+            episode.end, episode.error = "error", f"task {play.group.task.key!r}: {failure}"
 
-    async def _converse(self, play: _Play, env: Environment) -> End:
+    async def _converse(self, play: _Play, instance: Instance) -> End:
+        env = instance.env
         while len(play.turns) < play.max_turns:
-            answer = await self._reply(play, env)
-            if answer is None and not play.turns:
-                raise EnvironmentFailure("the first prompt is longer than rollout.max_context_tokens")
+            answer = await self._reply(play, instance)
             if answer is None:
                 return "context_full"
             turn = play.turns[-1]
             if self.keep_states and env.forking == "copy":
-                self._states[turn] = await self.driver.run("fork", env.fork)
+                self._states[turn] = await instance.run("fork", env.fork)
             # A cut reply is played too: a right answer that ends at the limit keeps its reward.
-            turn.observations = await self.driver.step(env, turn.calls, answer)
-            turn.score = await self.driver.score(env)
+            turn.observations = await instance.step(turn.calls, answer)
+            turn.score = await instance.score()
             if turn.stop == "length":
                 return "truncated"
             if env.done or not turn.observations:
                 return "finished"
         return "max_turns"
 
-    async def _reply(self, play: _Play, env: Environment | None) -> str | None:
+    async def _reply(self, play: _Play, instance: Instance | None) -> str | None:
         """Adds a turn to `play`, and returns its answer text; or None if the context has no room for one."""
         parent = play.turns[-1] if play.turns else None
         heard = parent.observations if parent else play.group.opening
@@ -134,8 +138,9 @@ class Rollout:
         prompt = self.chat.prompt(play.group.opening, play.group.tools, play.turns)
         given, play.prefill = play.prefill, []
         seed = derive_seed(play.seed, len(play.turns))
-        if env and play.demonstrate:
-            given = self.chat.write(prompt, await self.driver.run("demonstrate", lambda: env.demonstrate(Random(seed))))
+        if instance and play.demonstrate:
+            written = await instance.run("demonstrate", lambda: instance.env.demonstrate(Random(seed)))
+            given = self.chat.write(prompt, written)
         room = min(self.config.max_reply_tokens, self.config.max_context_tokens - len(prompt) - len(given))
         if room < 1:
             return None
@@ -152,24 +157,22 @@ class Rollout:
         play.turns.append(turn)
         return parsed.answer
 
-    async def _open(self, group: Group) -> Environment:
-        env, opening = await self.driver.open(group.task)
+    async def _open(self, group: Group, instance: Instance) -> None:
+        start = await instance.open(group.task)
         if not group.opening:
-            group.opening, group.tools = opening, env.tools
-        elif (opening, env.tools) != (group.opening, group.tools):
-            name = type(env).__name__
+            group.opening, group.tools = start
+        elif start != (group.opening, group.tools):
+            name = type(instance.env).__name__
             raise TurncreditError(f"{name} started task {group.task.key!r} in two ways; derive the start from the task")
-        return env
 
-    async def _restore(self, group: Group, turn: Turn) -> Environment:
-        """The environment as it was just before `turn`."""
+    async def _restore(self, group: Group, turn: Turn, instance: Instance) -> None:
+        """Puts the environment as it was just before `turn`."""
         if turn in self._states:
-            env: Environment = await self.driver.run("fork", self._states[turn].fork)
-            return env
-        env = await self._open(group)
+            await instance.copy(self._states[turn])
+            return
+        await self._open(group, instance)
         for number, earlier in enumerate(turn.lineage()[:-1], 1):
             answer = self.chat.parse(earlier.path()[: -len(earlier.reply)], earlier.reply).answer
-            if await self.driver.step(env, copy.deepcopy(earlier.calls), answer) != earlier.observations:
+            if await instance.step(copy.deepcopy(earlier.calls), answer) != earlier.observations:
                 raise EnvironmentFailure(f"replaying turn {number} gave other observations, so it cannot be forked")
-            await self.driver.score(env)  # a verifier may keep state of its own
-        return env
+            await instance.score()  # a verifier may keep state of its own

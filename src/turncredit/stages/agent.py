@@ -1,6 +1,7 @@
 """A model in its environment: everything that sampling, crediting and updating need, wired from a config."""
 
 import asyncio
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -11,7 +12,7 @@ from turncredit.config import Config
 from turncredit.credit import Credit, centre, standardise
 from turncredit.credit.base import Floats
 from turncredit.envs.tasks import TaskStream
-from turncredit.episodes.forest import Episode, Forest, Fork, Group, Turn
+from turncredit.episodes.forest import Episode, Forest, Fork, Group, Task, Turn
 from turncredit.errors import TurncreditError
 from turncredit.sampling.local import LocalSampler
 from turncredit.sampling.rollout import Rollout
@@ -34,6 +35,14 @@ class Agent:
         self.sampler = LocalSampler(self.model.decoder, config.rollout.cache_tokens)
         keep_states = "fork" in self.method.needs
         self.rollout = Rollout(make_driver(config), self.model.chat, self.sampler, config.rollout, keep_states)
+        # One loop for all steps: an environment's shared async client or semaphore is bound to the first it meets.
+        self._loop = asyncio.new_event_loop()
+        weakref.finalize(self, self._loop.close)
+
+    def play(
+        self, tasks: Sequence[Task], samples: int, seed: int, temperature: float, demonstrate: bool = False
+    ) -> Forest:
+        return self._loop.run_until_complete(self.rollout.play(tasks, samples, seed, temperature, demonstrate))
 
     def trainer(self, supervised: bool = False) -> Trainer:
         """The weights as they are now become the reference."""
@@ -56,15 +65,11 @@ class Agent:
         """One step's groups, with the method's evidence. Tied groups are made up for, up to `refill_rounds` times."""
         settings = self.config.rollout
         forest = Forest([], self.sampler.fingerprint)
-
-        async def play(missing: int, seed: int) -> list[Group]:
-            played = await self.rollout.play(tasks.take(missing), settings.group_size, seed, settings.temperature)
-            await self.method.gather(played.groups, _Policy(self.rollout, trainer, seed))
-            return played.groups
-
         missing = settings.tasks
         for attempt in range(1 + settings.refill_rounds):
-            groups = asyncio.run(play(missing, derive_seed(self.config.seed, "rollout", step, attempt)))
+            seed = derive_seed(self.config.seed, "rollout", step, attempt)
+            groups = self.play(tasks.take(missing), settings.group_size, seed, settings.temperature).groups
+            self._loop.run_until_complete(self.method.gather(groups, _Policy(self.rollout, trainer, seed)))
             forest.groups += groups
             missing = sum(self.credit(group).tied for group in groups)
             if not missing:

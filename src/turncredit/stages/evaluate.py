@@ -1,12 +1,11 @@
 """Plays the held-out tasks once each."""
 
-import asyncio
 import shutil
 from pathlib import Path
 
 from turncredit.episodes.files import write_forest
 from turncredit.errors import TurncreditError
-from turncredit.evaluation.metrics import describe, first_error
+from turncredit.evaluation.metrics import describe, too_many_errors
 from turncredit.seeds import derive_seed
 from turncredit.stages.run import Record, Run, read_record
 
@@ -33,10 +32,10 @@ def _play(run: Run, model: str, artifact: Path) -> Record:
 
     settings = run.config.evaluate
     tasks, seed = run.tasks("held_out")[: settings.tasks], derive_seed(run.config.seed, "evaluate")
-    forest = asyncio.run(Agent(model, run.config).rollout.play(tasks, 1, seed, settings.temperature))
+    forest = Agent(model, run.config).play(tasks, 1, seed, settings.temperature)
     metrics = describe(forest)
-    if metrics["errors"] == metrics["n"]:
-        raise TurncreditError(f"every held-out episode failed; the first: {first_error(forest)}")
+    if failure := too_many_errors(forest, 1):
+        raise TurncreditError(failure)
     write_forest(forest, artifact / "episodes.jsonl.gz")
     outcomes = {g.task.key: None if e.error else float(e.success) for g in forest.groups for e in g.episodes}
     note = f"success {metrics['success']:.2f}, valid calls {metrics['valid_calls']:.0%}, {metrics['errors']} errors"

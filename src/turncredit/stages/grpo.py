@@ -4,7 +4,7 @@ from pathlib import Path
 
 from turncredit.episodes.files import read_forest
 from turncredit.errors import TurncreditError
-from turncredit.evaluation.metrics import describe, first_error
+from turncredit.evaluation.metrics import describe, too_many_errors
 from turncredit.stages.run import Record, Run
 
 
@@ -27,12 +27,11 @@ def _train(run: Run, model: str, first_batch: Path, artifact: Path) -> Record:
     for step in progress.steps():
         forest = agent.sample(trainer, progress.tasks, step) if step else first
         metrics = describe(forest)
-        failures = f"{metrics['errors']} of {metrics['n']} episodes failed at step {step + 1}; the first: "
-        if metrics["errors"] == metrics["n"]:
+        if stopped := too_many_errors(forest, run.config.rollout.max_error_share):
+            stopped = f"at step {step + 1}, {stopped}"
             progress.save()
-            raise TurncreditError(f"{failures}{first_error(forest)}")
-        if metrics["errors"] > run.config.rollout.max_error_share * metrics["n"]:
-            stopped = f"{failures}{first_error(forest)}"
+            if metrics["errors"] == metrics["n"]:
+                raise TurncreditError(stopped)
             break
         progress.finish_step(metrics | agent.update(trainer, forest, step, progress.learning_rate))
     agent.model.save(artifact / "model")

@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING
 from turncredit.config import Config, differences, load_config
 from turncredit.envs.driver import Driver, EnvironmentFailure
 from turncredit.envs.tasks import split, write_snapshot
+from turncredit.episodes.chat import Chat
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 from turncredit.stages.parts import make_driver, make_method
 from turncredit.stages.run import Record, Run, read_record, running, store_of, write_record
 from turncredit.tracking.events import emit
-from turncredit.training.hub import fetch_model, load_chat, load_tokenizer, pin_model
+from turncredit.training.hub import context_limit, fetch_model, load_chat, load_tokenizer, pin_model
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
+
+TRIAL_SECONDS = 10
 
 
 def prepare(source: str, overrides: Sequence[str], out: str) -> str:
@@ -31,6 +34,7 @@ def prepare(source: str, overrides: Sequence[str], out: str) -> str:
             _pin(config, folder)
         elif changed := differences(Run.open(folder).config, config):
             raise TurncreditError(f"{out} holds a run with another config: {'; '.join(changed)}. Use another --out")
+        Run.open(folder).reopen()
         emit("prepare", state="done", note=read_record(store.fetch("prepare"))["note"])
     return str(folder)
 
@@ -47,7 +51,8 @@ def _pin(config: Config, folder: Path) -> None:
 
     client = tracker.connect(folder)
     model = model or _fetch_version(client, tracker.resolve_version(client, config.model), folder)
-    _check_first_prompt(config, driver, model, training[0])
+    chat = _check_model(config, fetch_model(model))
+    asyncio.run(_try_tasks(config, driver, chat, training + held_out))
     holder = tracker.find_version(client, config.mlflow.model_name, config.mlflow.alias)
     run: Record = {
         "model": model,
@@ -61,6 +66,8 @@ def _pin(config: Config, folder: Path) -> None:
         settings = config.flat() | {"pinned_model": model}
         run["mlflow_run_id"] = tracker.start_run(client, folder, config.mlflow.experiment, folder.name, settings)
         note = f"{len(training)} tasks to train on, {len(held_out)} held out"
+        if chat.foreign_calls:
+            note += "; the model's own call syntax is not supported, so it is prompted to write JSON calls"
         seconds = round(time.monotonic() - started, 1)
         write_record(artifact, {"config": config.model_dump(mode="json"), "run": run, "note": note, "seconds": seconds})
 
@@ -91,15 +98,28 @@ def _load_tasks(config: Config, driver: Driver) -> tuple[list[Task], list[Task]]
     return training, held_out
 
 
-def _check_first_prompt(config: Config, driver: Driver, model: str, task: Task) -> None:
-    try:
-        env, opening = asyncio.run(driver.open(task))
-    except EnvironmentFailure as failure:
-        raise TurncreditError(f"{config.env.name} cannot start task {task.key!r}: {failure}") from failure
-    files = fetch_model(model)
-    length = len(load_chat(files, load_tokenizer(files), config).prompt(opening, env.tools, []))
-    if length >= config.rollout.max_context_tokens:
-        raise TurncreditError(f"task {task.key!r} starts with {length} tokens; raise rollout.max_context_tokens")
+def _check_model(config: Config, folder: Path) -> Chat:
+    limit = context_limit(folder)
+    if limit and config.rollout.max_context_tokens > limit:
+        raise TurncreditError(
+            f"{config.model} can be trained on {limit} tokens at most; lower rollout.max_context_tokens"
+        )
+    return load_chat(folder, load_tokenizer(folder), config)
+
+
+async def _try_tasks(config: Config, driver: Driver, chat: Chat, tasks: Sequence[Task]) -> None:
+    """Starts as many tasks as time allows, so that a bad row is met while its file can still be corrected."""
+    deadline = time.monotonic() + TRIAL_SECONDS
+    for task in tasks:
+        try:
+            with driver.instance() as instance:
+                length = len(chat.prompt(*await instance.open(task), []))
+        except EnvironmentFailure as failure:
+            raise TurncreditError(f"{config.env.name} cannot start task {task.key!r}: {failure}") from failure
+        if length >= config.rollout.max_context_tokens:
+            raise TurncreditError(f"task {task.key!r} starts with {length} tokens; raise rollout.max_context_tokens")
+        if time.monotonic() > deadline or driver.environment.forking == "never":
+            break
 
 
 def _fetch_version(client: "MlflowClient", version: "ModelVersion", folder: Path) -> str:

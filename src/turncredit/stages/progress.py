@@ -30,7 +30,7 @@ class Progress:
         self._resumed_seconds = sum(metrics["seconds"] for metrics in self.history)
         self.tasks = TaskStream(run.tasks("training"), task_seed(run, stage), position)
         self._position = position  # as of the last finished step
-        self._saved_step = self.step
+        self._saved_step, self._logged_step = self.step, run.tracker.last_step(stage)
         self._saved_at = self._step_began = time.monotonic()
 
     @property
@@ -54,7 +54,8 @@ class Progress:
         metrics = metrics | {"learning_rate": self.learning_rate, "seconds": now - self._step_began}
         self.history.append(metrics)
         self._position, self._step_began = self.tasks.position, now
-        self._run.tracker.log(self._stage, self.step, metrics)
+        if self.step > self._logged_step:  # steps after the last checkpoint are taken again, and logged once
+            self._run.tracker.log(self._stage, self.step, metrics)
         if now - self._saved_at >= self._run.config.train.checkpoint_seconds and self.step < self._plan.steps:
             self.save()
         recent = [each["seconds"] for each in self.history[-5:]]

@@ -41,7 +41,7 @@ def _promote(run: Run, model: str, baseline: Record, final: Record, champion: Re
     name, alias, client = run.config.mlflow.model_name, run.config.mlflow.alias, run.tracker.client
     training = read_record(Path(model).parent)
     verdict, reason = judge(final, champion, training["stopped"])
-    version = str(run.tracker.register(name, Path(model)).version)
+    version = str(run.tracker.register(name, Path(model), training["steps"]).version)
     holder = find_version(client, name, alias)
     if verdict == "better" and (holder and str(holder.version)) not in (run.champion_version, version):
         verdict, reason = "inconclusive", f"@{alias} moved while this run was going, so its holder was not evaluated"

@@ -72,10 +72,17 @@ class Run:
                 except Exception as error:
                     self._fail(name, error)
                     raise
-            if self.store.has(f"checkpoints/{name}"):
+            record = read_record(self.store.fetch(name))
+            if self.store.has(f"checkpoints/{name}") and not record.get("stopped"):
                 self.store.delete(f"checkpoints/{name}")
-            emit(name, state="done", note=read_record(self.store.fetch(name)).get("note", ""))
+            emit(name, state="done", note=record["note"])
         return self.store.uri(name)
+
+    def reopen(self) -> None:
+        """Lets a run that errors stopped early go on from its checkpoint. Its model so far stays in the registry."""
+        if self.store.has("promote") and read_record(self.store.fetch("promote"))["summary"]["status"] == "stopped":
+            for name in filter(self.store.has, ["evaluate-final", "grpo", "promote"]):
+                self.store.delete(name)
 
     def _fail(self, stage: str, error: Exception) -> None:
         failure = {"method": self.config.method, "status": "failed", "stage": stage, "error": one_line(error)}

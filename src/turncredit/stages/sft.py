@@ -1,6 +1,5 @@
 """The warm start: supervised training on the environment's demonstrations."""
 
-import asyncio
 from pathlib import Path
 
 from turncredit.credit import Channel, Credit
@@ -31,10 +30,13 @@ def _train(run: Run, artifact: Path) -> Record:
     progress = Progress(run, "sft", trainer, config.sft)
     for step in progress.steps():
         tasks, seed = progress.tasks.take(config.sft.tasks), derive_seed(config.seed, "sft", step)
-        forest = asyncio.run(agent.rollout.play(tasks, config.sft.samples, seed, 1.0, demonstrate=True))
-        if error := first_error(forest):
-            raise TurncreditError(f"a demonstration failed: {error}")
+        forest = agent.play(tasks, config.sft.samples, seed, 1.0, demonstrate=True)
         episodes = list(forest.episodes())
+        invalid = (call.invalid for episode in episodes for turn in episode.turns for call in turn.calls)
+        if error := first_error(forest) or next(filter(None, invalid), None):
+            raise TurncreditError(f"a demonstration failed: {error}")
+        if any(episode.end == "context_full" for episode in episodes):
+            raise TurncreditError("a demonstration is longer than rollout.max_context_tokens")
         # With an advantage of 1 everywhere, the policy gradient is the gradient of the log-likelihood.
         credit = Credit(episodes, [Channel("demonstration", [[1.0] * len(episode.turns) for episode in episodes])])
         progress.finish_step(trainer.update(build_batch([credit], "token"), progress.learning_rate))

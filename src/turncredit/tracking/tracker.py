@@ -78,19 +78,14 @@ class Tracker:
     def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client = client
         self.run_id = run_id
-        self._logged: dict[str, int] = {}
 
     def log(self, stage: str, step: int, metrics: Mapping[str, float]) -> None:
-        """Steps that a resumed stage repeats are logged once. Each step is one transaction."""
-        if stage not in self._logged:
-            self._logged[stage] = int(self.client.get_run(self.run_id).data.metrics.get(f"{stage}/step", -1))
-        if step > self._logged[stage]:
-            now = int(time.time() * 1000)
-            values = {**metrics, "step": step}
-            self.client.log_batch(
-                self.run_id, [Metric(_legal(f"{stage}/{k}"), v, now, step) for k, v in values.items()]
-            )
-            self._logged[stage] = step
+        now = int(time.time() * 1000)
+        values = {**metrics, "step": step}
+        self.client.log_batch(self.run_id, [Metric(_legal(f"{stage}/{k}"), v, now, step) for k, v in values.items()])
+
+    def last_step(self, stage: str) -> int:
+        return int(self.client.get_run(self.run_id).data.metrics.get(f"{stage}/step", 0))
 
     def set_status(self, status: str) -> None:
         if status == "RUNNING":
@@ -98,17 +93,18 @@ class Tracker:
         else:
             self.client.set_terminated(self.run_id, status)
 
-    def register(self, name: str, folder: Path) -> ModelVersion:
+    def register(self, name: str, folder: Path, step: int) -> ModelVersion:
         """A retry finds the version that it made before."""
+        source = f"{self.client.get_run(self.run_id).info.artifact_uri}/model-{step}"
         for version in self.client.search_model_versions(f"run_id = '{self.run_id}'"):
-            return version
-        self.client.log_artifacts(self.run_id, str(folder), "model")
+            if version.source == source:
+                return version
+        self.client.log_artifacts(self.run_id, str(folder), f"model-{step}")
         try:
             self.client.create_registered_model(name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        source = f"{self.client.get_run(self.run_id).info.artifact_uri}/model"
         return self.client.create_model_version(name, source, self.run_id)
 
 

@@ -62,6 +62,17 @@ def _with_base(folder: Path, name: str) -> Path:
     return (fetch_model(base) if base else folder) / name
 
 
+def context_limit(folder: Path) -> int | None:
+    """LongRoPE rescales every position once a text passes its original length, which a KV cache cannot follow."""
+    from transformers import AutoConfig
+
+    config = AutoConfig.from_pretrained(_with_base(folder, "config.json").parent).get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        return int(rope["original_max_position_embeddings"])
+    return None if rope.get("rope_type") == "yarn" else getattr(config, "max_position_embeddings", None)
+
+
 def load_tokenizer(folder: Path) -> Any:
     from transformers import AutoTokenizer
 
