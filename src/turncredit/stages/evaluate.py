@@ -38,5 +38,6 @@ def _play(run: Run, model: str, artifact: Path) -> Record:
         raise TurncreditError(failure)
     write_forest(forest, artifact / "episodes.jsonl.gz")
     outcomes = {g.task.key: None if e.error else float(e.success) for g in forest.groups for e in g.episodes}
-    note = f"success {metrics['success']:.2f}, valid calls {metrics['valid_calls']:.0%}, {metrics['errors']} errors"
+    calls = f"valid calls {metrics['valid_calls']:.0%}" if metrics["calls"] else "no calls"
+    note = f"success {metrics['success']:.2f}, {calls}, {metrics['errors']} errors"
     return {"model": model, "metrics": metrics, "outcomes": outcomes, "note": note}
