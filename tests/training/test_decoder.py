@@ -109,3 +109,11 @@ def test_logits_are_computed_only_where_needed_and_in_chunks():
     siblings = [TokenPath(np.array([*range(100), last]), np.arange(91, 101)) for last in (1, 2, 3)]
     decoder.score(siblings, 1.0, 1000)
     assert rows == [4, 4, 2]
+
+
+def test_the_gradient_of_many_targets_at_one_position_repeats_bit_for_bit():
+    decoder = Decoder(tiny.model())
+    (pack,) = decoder.packs([TokenPath(np.arange(5), np.arange(1, 5))] * 1000, 100)
+    tokens = torch.zeros(4000, 1000, dtype=torch.long)
+    first, *others = (tiny.gradient(decoder.model, decoder.log_probs(pack, 1, tokens).flatten()) for _ in range(6))
+    torch.testing.assert_close(others, [first] * 5, rtol=0, atol=0)

@@ -49,7 +49,13 @@ class Decoder:
     def log_probs(self, pack: Pack, temperature: float, tokens: Tensor | None = None) -> Tensor:
         """In fp32: [T] for the pack's targets, or [T, K] for other `tokens` in their places."""
         asked = self.tensor(pack.labels)[:, None] if tokens is None else tokens
-        (found,) = self._read(pack, temperature, lambda table, rows, targets: [table[rows[:, None], asked[targets]]])
+
+        def reader(table: Tensor, rows: Tensor, targets: Tensor) -> list[Tensor]:
+            # Not table[rows, ids]: on a CPU, its backward adds repeated entries in an order that varies between runs.
+            places = rows[:, None] * table.shape[1] + asked[targets]
+            return [table.flatten().index_select(0, places.flatten()).view(places.shape)]
+
+        (found,) = self._read(pack, temperature, reader)
         return found[:, 0] if tokens is None else found
 
     @torch.no_grad()
