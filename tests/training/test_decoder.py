@@ -113,7 +113,7 @@ def test_logits_are_computed_only_where_needed_and_in_chunks():
 
 def test_the_gradient_of_many_targets_at_one_position_repeats_bit_for_bit():
     decoder = Decoder(tiny.model())
-    (pack,) = decoder.packs([TokenPath(np.arange(5), np.arange(1, 5))] * 1000, 100)
+    (pack,) = decoder.packs([TokenPath(np.arange(2), np.array([1]))] * 4000, 100)
     tokens = torch.zeros(4000, 1000, dtype=torch.long)
     first, *others = (tiny.gradient(decoder.model, decoder.log_probs(pack, 1, tokens).flatten()) for _ in range(6))
     torch.testing.assert_close(others, [first] * 5, rtol=0, atol=0)
