@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import mlflow
@@ -21,7 +22,11 @@ SEED = 2**53 + 1
 def launch(*arguments):
     command = [sys.executable, "-m", "turncredit", "run", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=Path(__file__).parent, start_new_session=True, **pipes)
+    # A shell's background job ignores Ctrl-C, and would pass that on.
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(
+        command, cwd=Path(__file__).parent, start_new_session=True, preexec_fn=interruptible, **pipes
+    )
 
 
 def run(*arguments):
@@ -81,7 +86,7 @@ def test_killed_again_and_again_the_same_command_reaches_the_same_weights(finish
         with launch(*arguments) as process:
             assert point is None or any(point in line for line in process.stdout)
             with pytest.raises(subprocess.TimeoutExpired):
-                process.wait(delays.uniform(0, 0.05) if point in points[:-1] else 2.5)
+                process.wait({None: 2.5, "evaluate-final": 0.7}.get(point) or delays.uniform(0, 0.05))
             # Once, only the command itself is killed, and its stage is left running.
             (os.kill if point == "grpo step 11/" else os.killpg)(process.pid, signal.SIGKILL)
     assert run(*arguments)[0] == 0
