@@ -129,6 +129,10 @@ class Config(Section):
     evaluate: EvaluateConfig = EvaluateConfig()
     mlflow: MlflowConfig = MlflowConfig()
 
+    @property
+    def retraining(self) -> bool:
+        return self.model.startswith("models:/")
+
     def flat(self) -> dict[str, Any]:
         """Every setting, by its dotted key."""
         return dict(flatten(self.model_dump(mode="json")))

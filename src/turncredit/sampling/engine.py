@@ -15,6 +15,7 @@ from turncredit.sampling.cache import ROOT, KvCache
 from turncredit.sampling.draft import Draft, extend
 from turncredit.training.attention import SEGMENT_TOKENS, Segment, attend_segments
 from turncredit.training.decoder import Decoder
+from turncredit.training.packing import walk
 
 PREFILL_TOKENS = 1024  # in one forward pass
 # In pairs of a query and a key: what one more segment costs, and what fetching one more key costs.
@@ -137,11 +138,8 @@ def _segment(first: int, members: list[tuple[_Run, int]], window: int | None, li
     key_depths = np.concatenate([np.arange(shared, len(run.slots)) for run, shared in members])
     distance = np.concatenate([run.depths for run, _ in members])[:, None] - key_depths
     on_path = np.zeros(distance.shape, bool)
-    columns = np.empty(0, np.int64)
-    row = filled = 0
-    for run, shared in members:
-        added = len(run.slots) - shared
-        columns = np.concatenate([columns[:shared], np.arange(filled, filled + added)])
+    row = 0
+    for (run, _), columns in zip(members, walk((len(run.slots), shared) for run, shared in members), strict=True):
         on_path[row : row + len(run.tokens), columns] = True
-        row, filled = row + len(run.tokens), filled + added
+        row += len(run.tokens)
     return Segment.of(slice(first, first + row), keys, on_path & (distance >= 0), distance, window, like)

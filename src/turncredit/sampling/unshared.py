@@ -16,7 +16,6 @@ class UnsharedEngine:
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
-        self.computed_tokens = 0
 
     def complete(self, drafts: Sequence[Draft]) -> None:
         model = self._decoder.model
@@ -39,10 +38,10 @@ class UnsharedEngine:
             return tensor([all(draft.stop for draft in drafts)] * len(drafts))
 
         prompts = tensor([draft.request.prompt for draft in drafts])
-        self.computed_tokens += self._decoder.model.generate(
+        self._decoder.model.generate(
             input_ids=prompts,
             attention_mask=torch.ones_like(prompts),
             max_new_tokens=max(draft.room for draft in drafts),
             logits_processor=[choose],
             stopping_criteria=[finished],
-        ).numel()
+        )

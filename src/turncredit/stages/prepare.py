@@ -44,8 +44,7 @@ def _pin(config: Config, folder: Path) -> None:
     driver = make_driver(config)
     _check_fit(config, driver)
     training, held_out = _load_tasks(config, driver)
-    retraining = config.model.startswith("models:/")
-    model = None if retraining else pin_model(config.model)
+    model = None if config.retraining else pin_model(config.model)
 
     from turncredit.tracking import tracker  # slow to import, so after the quick checks
 
@@ -58,7 +57,6 @@ def _pin(config: Config, folder: Path) -> None:
         "model": model,
         "champion": _fetch_version(client, holder, folder) if holder else model,
         "champion_version": holder and str(holder.version),
-        "retraining": retraining,
     }
     with store_of(folder).publish("prepare") as artifact:
         write_snapshot(training, artifact / "training.jsonl")

@@ -35,7 +35,6 @@ class Run:
     model: str
     champion: str  # the alias's holder, or else the input model
     champion_version: str | None
-    retraining: bool
     mlflow_run_id: str
 
     @classmethod

@@ -13,7 +13,7 @@ from turncredit.tracking.events import emit
 def sft(run_uri: str) -> str:
     """Returns the starting policy, which is the input model if there is no warm start."""
     run = Run.open(run_uri)
-    if run.retraining or not run.config.sft.steps:
+    if run.config.retraining or not run.config.sft.steps:
         emit("sft", state="done", note="skipped")
         return run.model
     return run.stage("sft", lambda artifact: _train(run, artifact)) + "/model"

@@ -1,6 +1,6 @@
 """Packs token paths so that each distinct prefix is computed once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,17 +59,26 @@ def pack(inputs: Sequence[Input], budget: int) -> Iterator[Pack]:
         yield _assemble(members, size)
 
 
+def walk(paths: Iterable[tuple[int, int]]) -> Iterator[Ints]:
+    """Where each path's tokens stand when a trie is laid out depth first.
+
+    A path is given as its length, and how much of it is shared with the one before.
+    """
+    places = np.empty(0, np.int64)
+    filled = 0
+    for length, shared in paths:
+        places = np.concatenate([places[:shared], np.arange(filled, filled + length - shared)])
+        filled += length - shared
+        yield places
+
+
 def _assemble(members: list[tuple[Input, int]], size: int) -> Pack:
     ends = np.empty(size, np.int64)
-    slots = np.empty(0, np.int64)  # where the current path's tokens are in the pack
     sources = []
-    filled = 0
-    for path, shared in members:
-        added = len(path.ids) - shared
-        slots = np.concatenate([slots[:shared], np.arange(filled, filled + added)])
-        filled += added
-        ends[slots] = filled
-        sources.append(slots[path.sources])
+    for (path, _), places in zip(members, walk((len(path.ids), shared) for path, shared in members), strict=True):
+        # Sorted, a path never ends inside the one before, so its last token is the latest in the pack.
+        ends[places] = places[-1] + 1
+        sources.append(places[path.sources])
     return Pack(
         ids=np.concatenate([path.ids[shared:] for path, shared in members]),
         positions=np.concatenate([path.positions[..., shared:] for path, shared in members], axis=-1),
