@@ -1,5 +1,6 @@
 """`turncredit run` as a user runs it: real processes, through kfp.local."""
 
+import gzip
 import json
 import os
 import random
@@ -14,7 +15,10 @@ import pytest
 import torch
 import transformers
 
+from services import S3_SECRET, s3_client
 from toy_envs import settings
+from turncredit.cli import main
+from turncredit.tracking.store import open_store
 
 SEED = 2**53 + 1
 
@@ -132,3 +136,54 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     (tmp_path / "summary.json").write_text("mine")
     assert "holds other files" in run("demo", "--out", tmp_path)[2]
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_failed_run_on_s3_says_so_resumes_and_leaks_no_credential(
+    s3, s3_url, client, mlflow_url, tiny_folder, tmp_path, monkeypatch
+):
+    markers = [S3_SECRET, "marker-teacher-key", "marker-tracking-password"]
+    monkeypatch.setenv("TEACHER_API_KEY", markers[1])
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_url.replace("//", f"//me:{markers[2]}@"))
+    changes = {"env__name": "toy_envs:Careless", "env__options__flag": tmp_path / "flag", "mlflow__traces": "true"}
+    arguments = tiny_run(tiny_folder, s3, mlflow__model_name="careless", rollout__max_error_share=1, **changes)
+    with launch(*arguments) as process:
+        assert any("grpo step 3/" in line for line in process.stdout)
+        (tmp_path / "flag").touch()
+        errors = process.communicate()[1]
+    store = open_store(s3)
+    failure = json.loads(store.read("summary.json"))
+    assert (process.returncode, failure["status"], failure["stage"]) == (1, "failed", "grpo") and "401 for" in errors
+    assert client.get_run(failure["mlflow_run_id"]).info.status == "FAILED"
+    assert store.names("artifacts/checkpoints/grpo") and not client.search_model_versions("name = 'careless'")
+
+    (tmp_path / "flag").unlink()
+    status, output, _ = run(*arguments)
+    parent = client.get_run(failure["mlflow_run_id"])
+    assert (status, parent.info.status) == (0, "FINISHED") and b"using ['***', '***'" in store.read("run.log")
+    written = [errors, output, json.dumps(failure), str(client.search_runs([parent.info.experiment_id]))]
+    written += [str(client.search_model_versions())]
+    written += [trace.to_json() for trace in client.search_traces(locations=[parent.info.experiment_id])]
+    bucket = s3_client(s3_url)
+    for prefix in (s3.removeprefix("s3://tests/"), parent.info.artifact_uri.removeprefix("s3://tests/")):
+        for each in bucket.list_objects_v2(Bucket="tests", Prefix=prefix)["Contents"]:
+            data = bucket.get_object(Bucket="tests", Key=each["Key"])["Body"].read()
+            written.append(str(gzip.decompress(data) if each["Key"].endswith(".gz") else data))
+    assert not [marker for marker in markers for text in written if marker in text]
+
+
+def test_lineage_reads_a_local_runs_store(finished, tiny_folder, capsys):
+    uri = f"sqlite:///{finished[0]}/mlflow.db"
+    assert main(["lineage", "models:/orders-agent@champion", "--tracking-uri", uri, "--json"]) == 0
+    model, base = json.loads(capsys.readouterr().out)
+    assert (model["model"], model["store"], base["model"]) == (
+        "models:/orders-agent/1",
+        str(finished[0]),
+        str(tiny_folder),
+    )
+    for arguments, error in {
+        ("models:/nobody@champion", "--tracking-uri", uri): "is not in the MLflow registry",
+        ("orders-agent", "--tracking-uri", uri): "should be models:/NAME@ALIAS",
+        ("models:/orders-agent/1", "--tracking-uri", f"{uri}x"): "there is no MLflow store",
+        ("models:/orders-agent/1",): "set MLFLOW_TRACKING_URI",
+    }.items():
+        assert main(["lineage", *arguments]) == 1 and error in capsys.readouterr().err

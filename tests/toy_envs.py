@@ -1,6 +1,8 @@
 """Small environments and methods, written as a user would write them."""
 
 import asyncio
+import logging
+import os
 import time
 import zlib
 from pathlib import Path
@@ -100,6 +102,55 @@ class Letters(Environment):
 class Constant(Letters):
     def outcome(self):
         return Outcome(0.35, False)
+
+
+class HalfConstant(Letters):
+    def outcome(self):
+        return Outcome(0.35, False) if int(self.task.key[-1]) % 2 else super().outcome()
+
+
+class Graded(Letters):
+    """Each task has a bar of its own, so success rises by degrees. `backwards` trains for the opposite."""
+
+    def __init__(self, task, backwards=False):
+        super().__init__(task)
+        self.backwards = backwards
+
+    def outcome(self):
+        bar = 0.4 + 0.6 * zlib.crc32(self.task.key.encode()) / 2**32
+        return Outcome(-self.score() if self.backwards else self.score(), self.score() > bar)
+
+
+class Slow(Graded):
+    def outcome(self):
+        time.sleep(1)
+        return super().outcome()
+
+
+class Accents(Letters):
+    def outcome(self):
+        return Outcome(0, self.score() < 0.8)
+
+
+class Careless(Letters):
+    """Prints, logs and raises its key, and fails outright once `flag` exists."""
+
+    def __init__(self, task, flag):
+        super().__init__(task)
+        self.flag = Path(flag)
+
+    def outcome(self):
+        keys = [os.environ[name] for name in ("TEACHER_API_KEY", "AWS_SECRET_ACCESS_KEY", "MLFLOW_TRACKING_URI")]
+        print(keys)
+        logging.warning("using %s", keys)
+        if self.task.key == "task-1" or self.flag.exists():
+            raise RuntimeError(f"401 for {keys}")
+        return super().outcome()
+
+
+class Padded(Letters):
+    def __init__(self, task, padding):
+        super().__init__(task)
 
 
 class Live(Constant):

@@ -1,41 +1,103 @@
 """The `turncredit` command. Its imports wait until they are needed, so that help and errors come at once."""
 
 import argparse
+import json
 import os
 import shlex
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from turncredit.errors import TurncreditError, one_line
 
+if TYPE_CHECKING:
+    from turncredit.kubeflow.site import Site
+
+Parser = argparse.ArgumentParser
+Options = argparse.Namespace
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="turncredit", description="Train tool-using LLM agents by RL.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    run = commands.add_parser("run", help="run a pipeline on this machine", description="Run a pipeline here.")
-    run.add_argument("config", metavar="CONFIG", help="a YAML file, or a bundled recipe such as demo")
-    run.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting; repeatable")
-    run.add_argument("--out", metavar="DIR", help="the run's folder; the same one resumes (default: runs/CONFIG)")
-    run.set_defaults(command=_run)
-    options = parser.parse_args(arguments)
+    options = _parser().parse_args(arguments)
     try:
-        status: int = options.command(options)
+        return options.command(options) or 0
     except (TurncreditError, OSError) as error:
         print(f"error: {one_line(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("interrupted; the same command resumes", file=sys.stderr)
+        print("interrupted" + "; the same command resumes" * (options.command is _run), file=sys.stderr)
         return 130
-    return status
 
 
-def _run(options: argparse.Namespace) -> int:
-    from turncredit.config import load_config
+def _parser() -> Parser:
+    parser = Parser(prog="turncredit", description="Train tool-using LLM agents by RL.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, work: Callable[[Options], int | None], does: str, *groups: Callable[[Parser], None]) -> Any:
+        sub = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
+        sub.set_defaults(command=work)
+        for add in groups:
+            add(sub)
+        return sub.add_argument
+
+    add = command("run", _run, "run a pipeline on this machine", _config_options)
+    add("--out", metavar="DIR", help="the run's folder or s3:// URI; the same one resumes (default: runs/CONFIG)")
+    add = command("compile", _compile, "write the pipelines, the components and the Pipeline objects", _site_options)
+    add("--out", metavar="DIR", default=".", help="where to put pipelines/, components/ and manifests/ (default: .)")
+    remote = _config_options, _kubeflow_options, _site_options
+    add = command("submit", _submit, "start a run on Kubeflow", *remote)
+    add("--out", metavar="URI", help="the s3:// URI of an earlier run, to resume it")
+    add = command("schedule", _schedule, "retrain the champion on a schedule, as a recurring run on Kubeflow", *remote)
+    add("--cron", required=True, help="five fields, such as '0 3 * * mon', in the cluster's time zone; or @weekly")
+    add("--skip-unchanged", action="store_true", help="skip a run whose data, config and code were tried before")
+    add("--replace", action="store_true", help="take the place of a recurring run with this name")
+    add = command("lineage", _lineage, "show where a registered model came from")
+    add("model", metavar="MODEL", help="models:/NAME@ALIAS or models:/NAME/VERSION")
+    add("--tracking-uri", metavar="URI", help="MLflow's (default: MLFLOW_TRACKING_URI)")
+    add("--json", action="store_true", help="print it as JSON")
+    return parser
+
+
+def _config_options(parser: Parser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file or its s3:// URI, or a recipe such as demo")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting; repeatable")
+
+
+def _kubeflow_options(parser: Parser) -> None:
+    add = parser.add_argument_group("the server").add_argument
+    add("--host", metavar="URL", help="the Pipelines API (default: KF_PIPELINES_ENDPOINT, or else this cluster's)")
+    add("--namespace", help="your Profile's, on multi-user Kubeflow")
+    add("--token-file", metavar="FILE", help="holds a bearer token (default: the one in TURNCREDIT_KUBEFLOW_TOKEN)")
+    add("--ca-cert", metavar="FILE", help="the certificate of a private authority")
+    add("--experiment", default="turncredit", help="created if need be (default: turncredit)")
+    add("--service-account", help="for the Pods (default: Kubeflow's)")
+    add = parser.add_argument_group("the run").add_argument
+    add("--name", help="as the UI shows it (default: the config's)")
+    add("--gpus", type=int, help="for a training stage (default: 1)")
+    add("--shards", type=int, help="Pods for rollout and for each evaluation (default: 1)")
+    add("--memory", help="for each GPU stage (default: 64Gi)")
+    add("--secret", help="whose keys your tools get as environment variables (default: turncredit-tools)")
+
+
+def _site_options(parser: Parser) -> None:
+    about = "With any of these, submit and schedule send a pipeline of their own in place of the installed one."
+    add = parser.add_argument_group("compiling", about).add_argument
+    add("--image", help="for CPU stages")
+    add("--gpu-image", help="for GPU stages")
+    add("--retries", type=int, help="for each stage (default: 5)")
+    add("--retry-policy", choices=["Always", "OnError"], help="needs Kubeflow Pipelines 2.18 (default: the cluster's)")
+    add("--shm", metavar="SIZE", help="of /dev/shm (default: 16Gi)")
+    add("--cache-claim", metavar="NAME", help="a ReadWriteMany volume for models (default: each Pod has its own)")
+
+
+def _run(options: Options) -> int:
+    from turncredit.stages.sources import read_config
 
     started = time.monotonic()
-    config = load_config(options.config, options.set)
+    config = read_config(options.config, options.set)
 
     from rich.console import Console
 
@@ -43,15 +105,94 @@ def _run(options: argparse.Namespace) -> int:
     from turncredit.evaluation.report import summary_rows
     from turncredit.kubeflow.local import run_pipeline
 
-    folder = Path(options.out or Path("runs", Path(options.config).stem))
+    out = (options.out or str(Path("runs", Path(options.config).stem))).rstrip("/") or "/"
     console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False, soft_wrap=True)
     display = Display(console)
     with display.bar:
-        summary = run_pipeline(config, folder, display)
-    rows = [*summary_rows(summary), ("Report", str(folder / "report.html"))]
+        summary = run_pipeline(config, out, display)
+    if summary["status"] == "skipped":
+        console.print("\nThe run was skipped.", style="bold")
+        return 0
+    rows = [*summary_rows(summary), ("Report", f"{out}/report.html")]
     if not os.environ.get("MLFLOW_TRACKING_URI"):
-        rows.append(("MLflow", f"mlflow ui --backend-store-uri {shlex.quote(f'sqlite:///{folder}/mlflow.db')}"))
+        rows.append(("MLflow", f"mlflow ui --backend-store-uri {shlex.quote(f'sqlite:///{out}/mlflow.db')}"))
     console.print(f"\nThe run {summary['status']} after {clock(time.monotonic() - started)}.", style="bold")
     for name, text in rows:
         console.print(f"  {name:<17} {text}")
     return int(summary["status"] != "succeeded")
+
+
+def _site(options: Options) -> "Site":
+    from turncredit.kubeflow.site import Site
+
+    given = {field.name: getattr(options, field.name) for field in fields(Site)}
+    return Site(**{name: value for name, value in given.items() if value is not None})
+
+
+def _compile(options: Options) -> None:
+    from turncredit.kubeflow.compiler import compile_all
+
+    print(*compile_all(_site(options), Path(options.out)), sep="\n")
+
+
+def _request(options: Options) -> dict[str, Any]:
+    from turncredit.kubeflow.client import Server, config_inputs
+    from turncredit.kubeflow.form import check_resources
+    from turncredit.kubeflow.site import Site
+
+    given = {"gpus": None if options.gpus is None else str(options.gpus)}
+    given |= {name: getattr(options, name) for name in ("shards", "memory", "secret")}
+    resources: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    check_resources(**resources)
+    site = _site(options)
+    if site != Site() and not (options.image and (options.gpu_image or options.gpus == 0)):
+        raise TurncreditError("a pipeline that is compiled for this run needs both --image and --gpu-image")
+    token = Path(options.token_file).read_text() if options.token_file else os.environ.get("TURNCREDIT_KUBEFLOW_TOKEN")
+    server = Server(
+        options.host or os.environ.get("KF_PIPELINES_ENDPOINT"),
+        options.namespace,
+        token and token.strip(),
+        os.environ.get("TURNCREDIT_KUBEFLOW_COOKIE"),
+        options.ca_cert,
+        options.experiment,
+        options.service_account,
+    )
+    inputs = config_inputs(options.config, options.set) | resources
+    if options.image and not options.gpu_image:
+        inputs["gpu_image"] = options.image
+    name = options.name or Path(options.config).stem
+    return {"server": server, "name": name, "inputs": inputs, "site": None if site == Site() else site}
+
+
+def _submit(options: Options) -> None:
+    from turncredit.kubeflow.client import submit
+
+    request = _request(options)
+    request["inputs"] |= {"out": options.out} if options.out else {}
+    print(submit(**request))
+
+
+def _schedule(options: Options) -> None:
+    from turncredit.kubeflow.client import schedule
+
+    request = _request(options)
+    request["inputs"]["skip_unchanged"] = options.skip_unchanged
+    print(schedule(cron=options.cron, replace=options.replace, **request))
+
+
+def _lineage(options: Options) -> None:
+    uri = options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+    if not uri:
+        raise TurncreditError("set MLFLOW_TRACKING_URI or --tracking-uri; a local run's is sqlite:///DIR/mlflow.db")
+    if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists():
+        raise TurncreditError(f"there is no MLflow store at {uri}")  # MLflow would make one
+
+    from mlflow import MlflowClient
+
+    from turncredit.tracking.lineage import chain, describe
+    from turncredit.tracking.tracker import reaching
+
+    client = MlflowClient(uri, uri)
+    with reaching(client):
+        links = chain(client, options.model)
+    print(json.dumps(links, indent=2) if options.json else "\n".join(describe(links)))

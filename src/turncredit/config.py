@@ -112,6 +112,19 @@ class MlflowConfig(Section):
     experiment: Text = "turncredit"
     model_name: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "turncredit"
     alias: Annotated[str, Field(pattern=r"^[\w-]+$")] = "champion"
+    traces: bool | list[Text] = False
+
+
+class GuardConfig(Section):
+    data: Text | None = None
+    env: Text | None = None
+    options: dict[str, JsonValue] | None = None
+    margin: Share = 0.02
+
+
+class RetrainConfig(Section):
+    from_champion: bool = False
+    skip_unchanged: bool = False
 
 
 class Config(Section):
@@ -127,11 +140,20 @@ class Config(Section):
     credit: CreditConfig = CreditConfig()
     train: TrainConfig = TrainConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
+    guards: dict[Annotated[str, Field(pattern=r"^[\w-]{1,60}$")], GuardConfig] = {}
+    retrain: RetrainConfig = RetrainConfig()
     mlflow: MlflowConfig = MlflowConfig()
 
     @property
-    def retraining(self) -> bool:
+    def model_is_registered(self) -> bool:
         return self.model.startswith("models:/")
+
+    def guard_env(self, name: str) -> EnvConfig:
+        """A guard set is played in the run's own environment, unless it names another."""
+        guard = self.guards[name]
+        own = guard.env in (None, self.env.name)
+        options = guard.options if guard.options is not None else self.env.options if own else {}
+        return self.env.model_copy(update={"name": guard.env or self.env.name, "data": guard.data, "options": options})
 
     def flat(self) -> dict[str, Any]:
         """Every setting, by its dotted key."""
@@ -140,9 +162,19 @@ class Config(Section):
 
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
     """`source` is a YAML file or a bundled recipe's name. Each override is `a.b=value`."""
-    settings = _parse(_read(str(source)), str(source))
+    return parse_config(_read(str(source)), str(source), overrides)
+
+
+def config_text(config: Config, every_key: bool = True) -> str:
+    """One line that `parse_config` reads back. It is JSON, with what YAML would fold or refuse escaped."""
+    text = config.model_dump_json(exclude_unset=not every_key)
+    return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def parse_config(text: str | bytes, where: str, overrides: Sequence[str] = ()) -> Config:
+    settings = _parse(text, where)
     if not isinstance(settings, dict):
-        raise TurncreditError(f"{source} must hold settings as 'key: value' lines")
+        raise TurncreditError(f"{where} must hold settings as 'key: value' lines")
     for override in overrides:
         _apply(settings, override)
     try:

@@ -7,53 +7,14 @@ from pathlib import Path
 import mlflow
 import pytest
 import torch
-from safetensors.torch import load_file
 
-from toy_envs import settings
+from runs import LEARNS, after_each_step, begin, finish, history, prepared, train, weights
 from turncredit.errors import TurncreditError
 from turncredit.stages import progress
 from turncredit.stages.agent import Agent
-from turncredit.stages.evaluate import evaluate
 from turncredit.stages.grpo import grpo
-from turncredit.stages.prepare import prepare
-from turncredit.stages.promote import judge, promote
-from turncredit.stages.rollout import rollout
-from turncredit.stages.run import Run, read_record
-from turncredit.stages.sft import sft
+from turncredit.stages.run import Run
 from turncredit.training import checkpoint
-
-LEARNS = {"train__steps": 25, "train__learning_rate": 5e-3, "train__kl": 0.01, "train__checkpoint_seconds": 999}
-
-
-def begin(folder, model, **changes):
-    """The arguments of `grpo`."""
-    run = prepare("demo", settings(model, **changes), str(folder))
-    start = sft(run)
-    return run, start, rollout(run, start)
-
-
-def finish(run, start, batch):
-    model = grpo(run, start, batch)
-    models = {"baseline": start, "final": model, "champion": Run.open(run).champion}
-    return promote(run, model, *(evaluate(run, each, role) for role, each in models.items()))
-
-
-def weights(model):
-    return load_file(next(Path(model).glob("*.safetensors")))
-
-
-def history(model):
-    return [step | {"seconds": 0} for step in read_record(Path(model).parent)["history"]]
-
-
-def after_each_step(monkeypatch, action):
-    finish_step = progress.Progress.finish_step
-
-    def hooked(self, metrics):
-        finish_step(self, metrics)
-        action(self.step)
-
-    monkeypatch.setattr(progress.Progress, "finish_step", hooked)
 
 
 @pytest.mark.parametrize("changes", [{}, {"precision": "bf16"}, {"lora": "{rank: 4}"}], ids=["fp32", "bf16", "lora"])
@@ -61,9 +22,9 @@ def test_restarts_after_steps_2_and_3_change_nothing(tiny_folder, tmp_path, monk
     rows = [json.dumps({"key": f"task-{number}"}) for number in range(27)]
     (tmp_path / "tasks.jsonl").write_text("\n".join(rows))
     changes = changes | {"env__data": tmp_path / "tasks.jsonl", "train__schedule": "linear"}
-    straight = grpo(*begin(tmp_path / "straight", tiny_folder, **changes))
-    run, start, batch = begin(tmp_path / "restarted", tiny_folder, **changes)
-    assert len(Run.open(run).tasks("training")) == 12  # so step 3 ends an epoch
+    straight = train(begin(tmp_path / "straight", tiny_folder, **changes))
+    run = begin(tmp_path / "restarted", tiny_folder, **changes)
+    assert len(run.tasks("training")) == 12  # so step 3 ends an epoch
     (tmp_path / "tasks.jsonl").unlink()  # the run has its own snapshot
     taken = []
 
@@ -75,25 +36,27 @@ def test_restarts_after_steps_2_and_3_change_nothing(tiny_folder, tmp_path, monk
     after_each_step(monkeypatch, stop)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
-            grpo(run, start, batch)
-    restarted = grpo(run, start, batch)
+            grpo(run)
+    restarted = train(run)
 
     assert taken == [1, 2, 3, 4, 5, 6]
     assert history(restarted) == history(straight)
-    torch.testing.assert_close(weights(restarted), weights(straight), rtol=0, atol=0)
+    torch.testing.assert_close(weights(run.trained), weights(straight.trained), rtol=0, atol=0)
     assert [step["learning_rate"] * 1e3 for step in history(straight)] == pytest.approx([0.5, 1, 1, 0.75, 0.5, 0.25])
     # The start is the warm start's: with LoRA, a non-zero adapter.
     assert history(restarted)[0]["kl"] == 0 != history(restarted)[3]["kl"]
-    assert all(each.any() and not torch.equal(each, weights(restarted)[name]) for name, each in weights(start).items())
+    assert all(
+        each.any() and not torch.equal(each, weights(run.trained)[name]) for name, each in weights(run.start).items()
+    )
 
 
 @pytest.mark.parametrize("files_written", [0, 1, 2])
 def test_a_save_that_fails_after_any_file_leaves_the_last_whole_checkpoint(
     tiny_folder, tmp_path, monkeypatch, files_written
 ):
-    arguments = begin(tmp_path / "run", tiny_folder)
+    run = begin(tmp_path / "run", tiny_folder)
     shutil.copytree(tmp_path / "run", tmp_path / "copy")
-    straight = grpo(*(each.replace("/run", "/copy") for each in arguments))
+    straight = train(Run.open(tmp_path / "copy"))
 
     def failing(trainer, state, folder):
         checkpoint.save_checkpoint(trainer, state, folder)
@@ -104,21 +67,20 @@ def test_a_save_that_fails_after_any_file_leaves_the_last_whole_checkpoint(
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(progress, "save_checkpoint", failing)
-        grpo(*arguments)
-    run = Run.open(arguments[0])
+        grpo(run)
     assert run.store.names("checkpoints/grpo") == ["checkpoints/grpo/step-00000002"]
-    assert json.loads((run.folder / "summary.json").read_text())["status"] == "failed"
+    assert json.loads(Path(run.uri, "summary.json").read_text())["status"] == "failed"
     assert run.tracker.client.get_run(run.mlflow_run_id).info.status == "FAILED"
 
-    torch.testing.assert_close(weights(grpo(*arguments)), weights(straight), rtol=0, atol=0)
+    torch.testing.assert_close(weights(train(run).trained), weights(straight.trained), rtol=0, atol=0)
     assert [m.step for m in run.tracker.client.get_metric_history(run.mlflow_run_id, "grpo/reward")] == [*range(1, 7)]
 
 
 def test_the_first_step_trains_on_the_rollout_stages_batch(tiny_folder, tmp_path, monkeypatch):
-    run, start, batch = begin(tmp_path, tiny_folder, train__steps=1)
+    run = begin(tmp_path, tiny_folder, train__steps=1)
     monkeypatch.delattr(Agent, "sample")
-    (step,) = history(grpo(run, start, batch))
-    assert step.items() >= read_record(batch)["metrics"].items()
+    (step,) = history(train(run))
+    assert step.items() >= run.record("rollout")["metrics"].items()
     assert step["grad_norm"] > 0
 
 
@@ -140,15 +102,15 @@ def test_a_bad_row_is_named_before_anything_is_pinned(tiny_folder, tmp_path):
 
 
 def outage_after_step_2(folder, model, monkeypatch, share):
-    arguments = begin(folder / "run", model, env__options__outage=folder / "outage", train__checkpoint_seconds=999)
+    run = begin(folder / "run", model, env__options__outage=folder / "outage", train__checkpoint_seconds=999)
     after_each_step(monkeypatch, lambda step: step == 2 and (folder / "outage").write_text(str(share)))
-    return arguments
+    return run
 
 
 def test_past_the_error_share_training_saves_and_stops_and_promotion_is_inconclusive(
     tiny_folder, tmp_path, monkeypatch
 ):
-    summary = finish(*outage_after_step_2(tmp_path, tiny_folder, monkeypatch, 0.6))
+    summary = finish(outage_after_step_2(tmp_path, tiny_folder, monkeypatch, 0.6))
     assert (summary["status"], summary["verdict"], summary["promoted"]) == ("stopped", "inconclusive", False)
     assert 2 <= summary["steps"] < 6 and weights(summary["model"])
     assert "the scorer is down" in summary["reason"]
@@ -156,40 +118,31 @@ def test_past_the_error_share_training_saves_and_stops_and_promotion_is_inconclu
     (tmp_path / "outage").unlink()
     changes = {"env__options__outage": tmp_path / "outage", "train__checkpoint_seconds": 999}
     monkeypatch.undo()
-    resumed, straight = (finish(*begin(tmp_path / name, tiny_folder, **changes)) for name in ("run", "straight"))
+    resumed, straight = (finish(begin(tmp_path / name, tiny_folder, **changes)) for name in ("run", "straight"))
     assert (resumed["status"], resumed["steps"], resumed["registered"]) == ("succeeded", 6, "models:/orders-agent/2")
     torch.testing.assert_close(weights(resumed["model"]), weights(straight["model"]), rtol=0, atol=0)
 
 
 def test_if_every_episode_fails_the_step_fails_and_the_run_resumes_later(tiny_folder, tmp_path, monkeypatch):
-    arguments = outage_after_step_2(tmp_path, tiny_folder, monkeypatch, 1)
+    run = outage_after_step_2(tmp_path, tiny_folder, monkeypatch, 1)
     with pytest.raises(TurncreditError, match="at step 3, 16 of 16 episodes failed"):
-        grpo(*arguments)
+        grpo(run)
     (tmp_path / "outage").unlink()
-    assert finish(*arguments)["status"] == "succeeded"
-
-
-def test_errors_in_either_evaluation_make_the_verdict_inconclusive():
-    def result(success, errors):
-        outcomes = dict(enumerate([None] * errors + [success] * (20 - errors)))
-        return {"metrics": {"n": 20, "errors": errors}, "outcomes": outcomes}
-
-    verdicts = [judge(result(1, ours), result(0, theirs), None)[0] for ours, theirs in [(2, 2), (3, 0), (0, 3)]]
-    assert verdicts == ["better", "inconclusive", "inconclusive"]
+    assert finish(run)["status"] == "succeeded"
 
 
 def test_the_alias_moves_only_for_a_model_that_beats_its_holder(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
     monkeypatch.chdir(tmp_path)
     overtaken = begin(tmp_path / "overtaken", tiny_folder, **LEARNS)
-    first = finish(*begin(tmp_path / "first", tiny_folder, **LEARNS))
+    first = finish(begin(tmp_path / "first", tiny_folder, **LEARNS))
     assert first["promoted"] and first["gain"]["low"] > 0.2
 
-    assert "moved while this run was going" in finish(*overtaken)["reason"]
+    assert "moved while this run was going" in finish(overtaken)["reason"]
 
-    run, start, batch = begin(tmp_path / "again", "models:/orders-agent@champion", rollout__temperature=2)
-    torch.testing.assert_close(weights(start), weights(first["model"]), rtol=0, atol=0)  # and no warm start
-    again = finish(run, start, batch)
+    run = begin(tmp_path / "again", "models:/orders-agent@champion", rollout__temperature=2)
+    torch.testing.assert_close(weights(run.start), weights(first["model"]), rtol=0, atol=0)  # and no warm start
+    again = finish(run)
     assert again["champion"] == again["baseline"] == first["final"]
     assert (again["verdict"], again["registered"]) == ("not_better", "models:/orders-agent/3")
     assert str(mlflow.MlflowClient().get_model_version_by_alias("orders-agent", "champion").version) == "1"
@@ -211,9 +164,10 @@ def test_the_alias_moves_only_for_a_model_that_beats_its_holder(tiny_folder, tmp
         ({"model": "models:/nobody@champion"}, "is not in the MLflow registry"),
         ({"rollout__max_context_tokens": 9000}, "8192 tokens at most"),
         ({"model": "."}, "lacks config.json"),
+        ({"guards__old__data": "missing.jsonl"}, "guards.old: data: there is no file missing.jsonl"),
     ],
 )
 def test_prepare_refuses_what_cannot_work_and_leaves_the_folder_free(tiny_folder, tmp_path, changes, error):
     with pytest.raises(TurncreditError, match=error):
-        prepare("demo", settings(**{"model": tiny_folder} | changes), str(tmp_path))
+        prepared(tmp_path, **{"model": tiny_folder} | changes)
     assert not (tmp_path / "artifacts" / "prepare").exists()

@@ -14,7 +14,14 @@ MAX_LINE_CHARACTERS = 16_000_000
 
 
 def read_tasks(path: Path) -> Iterator[Task]:
-    """JSON Lines. Each object has a `key`, may have a `stratum`, and its other fields become `Task.data`."""
+    """JSON Lines. Each object has a `key`, may have a `stratum`, and its other fields become `Task.data`.
+
+    A folder is read file by file, leaving out hidden names and markers such as `_SUCCESS`.
+    """
+    if path.is_dir():
+        for each in sorted(path.glob("[!._]*")):
+            yield from read_tasks(each)
+        return
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):

@@ -1,111 +1,313 @@
-"""One thin component for each stage. Artifacts point into the run's store, so a stage's work outlives its Pod.
+"""One thin component for each stage. KFP runs each function's source on its own, so its imports are inside it.
 
-KFP runs each function's source on its own, so its imports are inside it.
+Components pass the run's URI as text. KFP's launcher would copy an artifact in and out of each Pod, whole, and would
+keep nothing of a Pod that failed.
+
+A GPU stage takes its resources as inputs too. KFP passes only a task's inputs into a loop, a condition or an exit
+handler, and would otherwise leave those references dangling.
 """
 
-from kfp import dsl
-from kfp.dsl import Artifact, Dataset, Input, Metrics, Model, Output
+from typing import NamedTuple
 
-component = dsl.component(base_image="turncredit-python:latest", install_kfp_package=False)
+from kfp import dsl
+from kfp.dsl import HTML, Markdown, Metrics, Model, Output
+
+from turncredit.kubeflow.site import Site
+
+component = dsl.component(base_image=Site.image, install_kfp_package=False)
 
 
 @component
-def prepare(config: str, overrides: str, out: str, run: Output[Artifact], champion: Output[Model]) -> None:
-    """Validates the config, and pins the model, the tasks and the champion.
+def prepare(
+    metrics: Output[Metrics],
+    summary: Output[Markdown],
+    job: str,
+    config: str = "demo",
+    model: str = "",
+    data: str = "",
+    overrides: str = "",
+    model_name: str = "",
+    from_champion: bool = False,
+    skip_unchanged: bool = False,
+    gpus: str = "1",
+    shards: int = 1,
+    memory: str = "64Gi",
+    secret: str = "turncredit-tools",
+    out: str = "",
+    gpu_image: str = "",
+) -> NamedTuple(  # type: ignore[valid-type]
+    "Plan",
+    run=str,
+    Output=bool,  # whether to train: kfp.local reads a condition only from an output of this name
+    warm_start=bool,
+    rollout_shards=list,
+    evaluate_shards=list,
+    shard_gpus=str,
+    cpus=str,
+    selector=dict,
+    tolerations=list,
+):
+    """Checks the config and the services, and pins the model, the tasks and the champion.
 
     Args:
-        config: A bundled recipe's name, or the path of a YAML file.
-        overrides: Settings to change, as one `a.b=value` a line.
-        out: The run's folder. Giving the same one again resumes the run.
-        run: The prepared run, which every other component takes.
-        champion: The model to beat: the alias's holder, or else the input model.
-    """
-    from turncredit.stages.prepare import prepare
-    from turncredit.stages.run import Run
+        metrics: How many tasks each set has.
+        summary: What was pinned.
+        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.
+        config: A bundled recipe's name, an s3:// URI of a YAML file, or the settings themselves in braces.
+        model: Replaces the config's model.
+        data: Replaces the config's env.data.
+        overrides: Settings to change, as in: train.steps=50 lora.rank=16
+        model_name: Replaces the config's mlflow.model_name.
+        from_champion: Start from the champion, if there is one.
+        skip_unchanged: Skip the run if the same data, config and code were tried before.
+        gpus: GPUs for a training stage.
+        shards: Pods for rollout and for each evaluation.
+        memory: The memory that a GPU stage requests.
+        secret: The name of the tools' Secret.
+        out: Where to store the run. The same place resumes it.
+        gpu_image: The GPU stages' image, for the lineage.
 
-    run.uri = prepare(config, [line for line in overrides.splitlines() if line.strip()], out)
-    champion.uri = Run.open(run.uri).champion
+    Returns:
+        The run's URI; whether to train and to warm-start; the shards; and the GPU stages' placement.
+    """
+    import json
+    from collections import namedtuple
+
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.kubeflow import form
+        from turncredit.sampling.shard import shard_names
+        from turncredit.stages.prepare import prepare
+        from turncredit.tracking.store import open_store
+
+        form.check_resources(gpus, shards, memory, secret)
+        plan, uri = form.placement(gpus), pod.run_uri(out, job)
+        fields: dict[str, str | bool] = {"model": model, "env.data": data, "mlflow.model_name": model_name}
+        fields |= {"retrain.from_champion": from_champion, "retrain.skip_unchanged": skip_unchanged}
+        settings = form.form_config(config, overrides, fields, gpus)
+        run = prepare(settings, uri, job, gpu_image)
+        if run:
+            record = run.record("prepare")
+        else:
+            record = {"note": f"skipped: {json.loads(open_store(uri).read('summary.json') or b'')['reason']}"}
+        pod.show(run, {"prepare": record}, metrics, summary)
+        plan |= {"run": uri, "Output": bool(run), "warm_start": bool(run and run.warm_start)}
+        plan["rollout_shards"] = shard_names(min(shards, settings.rollout.tasks))
+        plan["evaluate_shards"] = shard_names(min(shards, settings.evaluate.tasks))
+    return namedtuple("Plan", plan)(**plan)
 
 
 @component
-def sft(run: Input[Artifact], model: Output[Model]) -> None:
+def sft(
+    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+) -> None:
     """Warm-starts the model on the environment's demonstrations.
 
     Args:
         run: The prepared run.
-        model: The starting policy: the input model itself if there is no warm start.
+        metrics: Those of the last step.
+        summary: How it went.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
     """
-    from turncredit.stages.sft import sft
+    from turncredit.kubeflow import pod
 
-    model.uri = sft(run.uri)
+    with pod.entered():
+        from turncredit.stages.run import Run
+        from turncredit.stages.sft import sft
+
+        opened = Run.open(run)
+        pod.show(opened, {"sft": sft(opened)}, metrics, summary)
 
 
 @component
-def rollout(run: Input[Artifact], model: Input[Model], batch: Output[Dataset]) -> None:
-    """Samples the first batch, and fails if there is nothing to learn from it.
+def rollout_shard(
+    run: str,
+    metrics: Output[Metrics],
+    summary: Output[Markdown],
+    shard: str = "1-of-1",
+    gpus: str = "",
+    cpus: str = "",
+    memory: str = "",
+) -> None:
+    """Samples a share of the first batch with the starting policy.
 
     Args:
         run: The prepared run.
-        model: The starting policy.
-        batch: The episodes.
+        metrics: How many groups it played.
+        summary: How it went.
+        shard: One of prepare's rollout_shards.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
     """
-    from turncredit.stages.rollout import rollout
+    from turncredit.kubeflow import pod
 
-    batch.uri = rollout(run.uri, model.uri)
+    with pod.entered():
+        from turncredit.sampling.shard import Shard
+        from turncredit.stages.rollout import rollout_shard
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        pod.show(opened, {"rollout": rollout_shard(opened, Shard.parse(shard))}, metrics, summary)
 
 
 @component
-def grpo(run: Input[Artifact], start: Input[Model], batch: Input[Dataset], model: Output[Model]) -> None:
+def rollout(run: str, shards: list[str], metrics: Output[Metrics], summary: Output[Markdown]) -> None:
+    """Merges the first batch, and fails if there is nothing to learn from it.
+
+    Args:
+        run: The prepared run.
+        shards: The shards that were played.
+        metrics: The batch's reward, success, turns and calls.
+        summary: How it went.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.rollout import rollout
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        pod.show(opened, {"rollout": rollout(opened, shards)}, metrics, summary)
+
+
+@component
+def grpo(
+    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+) -> None:
     """Trains by reinforcement learning, from its last checkpoint if it has one.
 
     Args:
-        run: The prepared run.
-        start: The starting policy, which is also the KL reference.
-        batch: The episodes for the first step.
-        model: The trained model.
+        run: The prepared run, after rollout.
+        metrics: Those of the last step.
+        summary: How it went.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
     """
-    from turncredit.stages.grpo import grpo
+    from turncredit.kubeflow import pod
 
-    model.uri = grpo(run.uri, start.uri, batch.uri)
+    with pod.entered():
+        from turncredit.stages.grpo import grpo
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        pod.show(opened, {"grpo": grpo(opened)}, metrics, summary)
 
 
 @component
-def evaluate(run: Input[Artifact], model: Input[Model], role: str, result: Output[Metrics]) -> None:
-    """Plays the held-out tasks.
+def evaluate_shard(
+    run: str,
+    roles: str,
+    metrics: Output[Metrics],
+    summary: Output[Markdown],
+    shard: str = "1-of-1",
+    gpus: str = "",
+    cpus: str = "",
+    memory: str = "",
+) -> None:
+    """Plays a share of the held-out tasks and of each guard set.
 
     Args:
         run: The prepared run.
-        model: The model to evaluate.
-        role: The result's name: baseline, final or champion.
-        result: The metrics, and each task's outcome.
+        roles: The models to play them with: "baseline champion" before training, "final" after.
+        metrics: How many episodes it played.
+        summary: How it went.
+        shard: One of prepare's evaluate_shards.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
     """
-    from turncredit.stages.evaluate import evaluate
-    from turncredit.stages.run import read_record
+    from turncredit.kubeflow import pod
 
-    result.uri = evaluate(run.uri, model.uri, role)
-    result.metadata.update(read_record(result.uri)["metrics"])
+    with pod.entered():
+        from turncredit.sampling.shard import Shard
+        from turncredit.stages.evaluate import evaluate_shard
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        records = {role: evaluate_shard(opened, role, Shard.parse(shard)) for role in roles.split()}
+        pod.show(opened, records, metrics, summary)
+
+
+@component
+def evaluate(run: str, roles: str, shards: list[str], metrics: Output[Metrics], summary: Output[Markdown]) -> None:
+    """Merges an evaluation.
+
+    Args:
+        run: The prepared run.
+        roles: The same as its shards were given.
+        shards: The shards that were played.
+        metrics: Success, reward, errors, turns and calls.
+        summary: How it went.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.evaluate import evaluate
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        pod.show(opened, {role: evaluate(opened, role, shards) for role in roles.split()}, metrics, summary)
 
 
 @component
 def promote(
-    run: Input[Artifact],
-    model: Input[Model],
-    baseline: Input[Metrics],
-    final: Input[Metrics],
-    champion: Input[Metrics],
-) -> bool:
+    run: str, metrics: Output[Metrics], summary: Output[Markdown], report: Output[HTML], model: Output[Model]
+) -> NamedTuple("Promotion", registered=str, promoted=bool):  # type: ignore[valid-type]
     """Registers the model, and moves the alias if it beats the champion.
 
     Args:
-        run: The prepared run.
-        model: The trained model.
-        baseline: The starting policy's evaluation.
-        final: The trained model's evaluation.
-        champion: The champion's evaluation.
+        run: The prepared run, after its three evaluations.
+        metrics: The gain and its interval.
+        summary: The verdict.
+        report: The run's report.
+        model: Its metadata say where the model is. It holds no weights.
 
     Returns:
-        Whether the alias moved.
+        The model's URI in the registry, and whether the alias moved.
     """
-    from turncredit.stages.promote import promote
+    from collections import namedtuple
+    from pathlib import Path
 
-    return bool(promote(run.uri, model.uri, baseline.uri, final.uri, champion.uri)["promoted"])
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.promote import promote
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        record = promote(opened)
+        result = record["summary"]
+        pod.show(opened, {"promote": record | {"note": f"{record['note']}: {result['reason']}"}}, metrics, summary)
+        Path(report.path).write_bytes(opened.home.read("report.html") or b"")
+        Path(model.path).write_text(result["registered"])
+        model.metadata.update(registered=result["registered"], location=result["model"])
+    outputs = {name: result[name] for name in ("registered", "promoted")}
+    return namedtuple("Promotion", outputs)(**outputs)
+
+
+@component
+def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out: str = "") -> None:
+    """The exit task. Marks an unfinished run as failed, and prunes the checkpoints that old failed runs left.
+
+    Args:
+        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.
+        metrics: Whether the run succeeded.
+        summary: How the run ended.
+        out: The same as prepare was given.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.conclude import conclude
+
+        record = conclude(pod.run_uri(out, job), job)
+        if not out.strip():
+            from turncredit.stages.retention import prune_note
+
+            record["note"] += prune_note(pod.runs_root())
+        pod.show(None, {"conclude": record}, metrics, summary)

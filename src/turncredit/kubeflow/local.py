@@ -8,37 +8,61 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 import kfp.local
 from filelock import FileLock, Timeout
 
-from turncredit.config import Config
+from turncredit.config import Config, config_text
 from turncredit.errors import TurncreditError
-from turncredit.kubeflow import pipelines
+from turncredit.kubeflow.pipelines import build_grpo
+from turncredit.kubeflow.site import Site
 from turncredit.tracking import events
+from turncredit.tracking.store import Store, is_s3, open_store
 
 Listener = Callable[[dict[str, Any]], None]
 
 
 def run_pipeline(config: Config, out: str | Path, listener: Listener = lambda event: None) -> dict[str, Any]:
-    """Runs or resumes the run in `out`, and returns its summary. The stages' output goes to `out/run.log`."""
-    folder = Path(out).expanduser().resolve()
-    with _claim(folder), tempfile.TemporaryDirectory() as name, (folder / "run.log").open("a", buffering=1) as log:
+    """Runs or resumes the run in `out`, a folder or an S3 URI, and returns its summary.
+
+    The stages' output goes to `out/run.log`.
+    """
+    home = open_store(out)
+    with tempfile.TemporaryDirectory() as name, _log(home, Path(name)) as log:
         scratch = Path(name)
-        (scratch / "config.yaml").write_text(config.model_dump_json(), encoding="utf-8")
-        output = _Output(log, listener)
+        (scratch / "config.yaml").write_text(config_text(config), encoding="utf-8")
+        output, pipeline = _Output(log, listener), build_grpo(Site(image="", gpu_image="", retries=0))
         with _as_python3(scratch), redirect_stdout(output), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*have no effect in the current local runner")
+            warnings.filterwarnings("ignore", ".*(have no effect in the current local runner|non-Python base image)")
             kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(scratch / "outputs"))
             try:
-                pipelines.grpo(config=str(scratch / "config.yaml"), out=str(folder))
+                pipeline(config=str(scratch / "config.yaml"), out=home.uri(), gpus="0")
             except RuntimeError:
-                raise TurncreditError(output.failure(folder / "run.log")) from None
-        summary: dict[str, Any] = json.loads((folder / "summary.json").read_text())
+                raise TurncreditError(output.failure(home.uri("run.log"))) from None
+        summary: dict[str, Any] = json.loads(home.read("summary.json") or b"")
+        if summary["status"] == "failed":
+            raise TurncreditError(output.failure(home.uri("run.log")))
         return summary
+
+
+@contextmanager
+def _log(home: Store, scratch: Path) -> Iterator[TextIO]:
+    if not is_s3(home.uri()):
+        with _claim(Path(home.uri())), Path(home.uri("run.log")).open("a", buffering=1) as log:
+            yield log
+        return
+    from turncredit.tracking.s3 import check_prefix
+
+    check_prefix(home.uri())
+    with (scratch / "run.log").open("w", buffering=1) as log:
+        try:
+            yield log
+        finally:
+            with suppress(TurncreditError):  # the store may be what failed
+                home.write("run.log", (home.read("run.log") or b"") + (scratch / "run.log").read_bytes())
 
 
 @contextmanager
@@ -82,12 +106,13 @@ class _Output(io.TextIOBase):
 
     def write(self, text: str) -> int:
         if event := events.parse(text):
-            self._last = event
+            if self._last.get("state") != "failed":  # another shard may go on
+                self._last = event
             with redirect_stdout(self._stdout):
                 self._listener(event)
         return self._log.write(text)
 
-    def failure(self, log: Path) -> str:
+    def failure(self, log: str) -> str:
         event = self._last
         if event.get("expected"):
             return str(event["error"])

@@ -1,33 +1,96 @@
 """The pipelines. Each DAG is written once, and the same one runs on a laptop."""
 
+from functools import partial
+from typing import Any
+
 from kfp import dsl
 
 from turncredit.kubeflow import components
+from turncredit.kubeflow.site import Site
+from turncredit.kubeflow.tasks import Place
 
 
-@dsl.pipeline(name="grpo")
-def grpo(out: str, config: str = "demo", overrides: str = "") -> None:
-    """Trains a tool-using agent by GRPO, and promotes it if it beats the champion on held-out tasks.
+def build_grpo(site: Site) -> Any:
+    # A pipeline of its own, because no task may wait for one that is inside a condition.
+    @dsl.pipeline(name="warm-start")
+    def warm_start(
+        needed: bool,
+        run: str,
+        image: str,
+        secret: str,
+        gpus: str,
+        cpus: str,
+        memory: str,
+        selector: dict[str, str],
+        tolerations: list[dict[str, str]],
+    ) -> None:
+        with dsl.If(needed == True, name="if-needed"):  # noqa: E712 (it builds an expression)
+            inputs = {"run": run, "gpus": gpus, "cpus": cpus, "memory": memory}
+            Place(site, image, secret).gpu(components.sft, image, selector, tolerations, **inputs)
 
-    Args:
-        out: The run's folder. Giving the same one again resumes the run.
-        config: A bundled recipe's name, or the path of a YAML file.
-        overrides: Settings to change, as one `a.b=value` a line.
-    """
-    prepare = components.prepare(config=config, overrides=overrides, out=out)
-    run = prepare.outputs["run"]
-    sft = components.sft(run=run)
-    rollout = components.rollout(run=run, model=sft.output)
-    baseline = components.evaluate(run=run, model=sft.output, role="baseline").after(rollout)
-    # After the baseline, whose result it reuses when the two are one model.
-    champion = components.evaluate(run=run, model=prepare.outputs["champion"], role="champion").after(baseline)
-    train = components.grpo(run=run, start=sft.output, batch=rollout.output).after(champion)
-    final = components.evaluate(run=run, model=train.output, role="final")
-    promote = components.promote(
-        run=run, model=train.output, baseline=baseline.output, final=final.output, champion=champion.output
-    )
-    for role, task in {"baseline": baseline, "champion": champion, "final": final}.items():
-        task.set_display_name(f"evaluate-{role}")
-    # Equal parameters do not mean equal work: the data or the champion may have changed.
-    for task in (prepare, sft, rollout, baseline, champion, train, final, promote):
-        task.set_caching_options(False)
+    @dsl.pipeline(name="turncredit-grpo")
+    def grpo(
+        config: str = "demo",
+        model: str = "",
+        data: str = "",
+        overrides: str = "",
+        model_name: str = "",
+        from_champion: bool = False,
+        skip_unchanged: bool = False,
+        gpus: str = "1",
+        shards: int = 1,
+        memory: str = "64Gi",
+        secret: str = "turncredit-tools",
+        out: str = "",
+        image: str = site.image,
+        gpu_image: str = site.gpu_image,
+    ) -> None:
+        """Trains a tool-using agent by GRPO, and promotes it if it beats the champion on held-out tasks.
+
+        Args:
+            config: A bundled recipe's name, or the s3:// URI of a YAML file.
+            model: A hub name, an s3:// URI or models:/NAME@ALIAS. Empty takes the config's.
+            data: The s3:// URI of a file or a prefix of tasks. Empty takes the config's.
+            overrides: Settings to change, as in: train.steps=50 lora.rank=16
+            model_name: The name to register the model under. Empty takes the config's.
+            from_champion: Start from that name's champion, if there is one. Set it for a recurring run.
+            skip_unchanged: Skip the run if the same data, config and code were tried before.
+            gpus: GPUs for a training stage, which uses one so far. 0 runs everything on CPU nodes.
+            shards: Pods for rollout and for each evaluation. Each takes one GPU.
+            memory: The memory that each GPU stage requests.
+            secret: A Secret whose keys your tools get as environment variables.
+            out: The s3:// URI of an earlier run, to resume it. Empty starts a new one.
+            image: The image for CPU stages.
+            gpu_image: The image for GPU stages.
+        """
+        place, job = Place(site, image, secret), dsl.PIPELINE_JOB_ID_PLACEHOLDER
+        conclude = Place(site, image, None).cpu(components.conclude(job=job, out=out), retry=False)
+        with dsl.ExitHandler(conclude, name="run"):
+            form = {"config": config, "model": model, "data": data, "overrides": overrides, "model_name": model_name}
+            switches = {"from_champion": from_champion, "skip_unchanged": skip_unchanged}
+            pods = {"gpus": gpus, "shards": shards, "memory": memory, "secret": secret, "gpu_image": gpu_image}
+            plan = place.cpu(components.prepare(job=job, out=out, **form, **switches, **pods), retry=False).outputs
+            run = plan["run"]
+            needs = {"run": run, "image": gpu_image, "memory": memory}
+            needs |= {key: plan[key] for key in ("cpus", "selector", "tolerations")}
+            on_gpu: Any = partial(place.gpu, **needs)
+
+            def sharded(after: Any, play: Any, merge: Any, shards: Any, name: str, **inputs: str) -> Any:
+                with dsl.ParallelFor(shards) as shard:
+                    played = on_gpu(play, gpus=plan["shard_gpus"], shard=shard, **inputs).after(after)
+                return place.cpu(merge(run=run, shards=shards, **inputs)).after(played).set_display_name(name)
+
+            evaluation = components.evaluate_shard, components.evaluate, plan["evaluate_shards"]
+            with dsl.If(plan["Output"] == True, name="train"):  # noqa: E712
+                start = warm_start(needed=plan["warm_start"], secret=secret, gpus=gpus, **needs)
+                start.set_caching_options(False)
+                batch = sharded(start, components.rollout_shard, components.rollout, plan["rollout_shards"], "rollout")
+                before = sharded(batch, *evaluation, "evaluate-start", roles="baseline champion")
+                train = on_gpu(components.grpo, gpus=gpus).after(before)
+                final = sharded(train, *evaluation, "evaluate-final", roles="final")
+                place.cpu(components.promote(run=run)).after(final)
+
+    return grpo
+
+
+PIPELINES = {"grpo": build_grpo}

@@ -31,3 +31,5 @@ evaluate:
 
 mlflow:
   model_name: orders-agent
+  # By name, so that your own environment's episodes are not sent if you reuse this recipe.
+  traces: [orders]

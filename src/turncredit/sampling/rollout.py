@@ -15,6 +15,7 @@ from turncredit.episodes.chat import Chat
 from turncredit.episodes.forest import End, Episode, Forest, Fork, Group, Origin, Task, Turn, shared_length
 from turncredit.errors import TurncreditError
 from turncredit.sampling.sampler import Request, Sampler
+from turncredit.sampling.shard import WHOLE, Shard
 from turncredit.seeds import derive_seed
 
 # Far above any tokenizer's average, so a result this long cannot fit, and is not worth tokenising.
@@ -51,12 +52,21 @@ class Rollout:
         self._states: WeakKeyDictionary[Turn, Environment] = WeakKeyDictionary()
 
     async def play(
-        self, tasks: Sequence[Task], samples: int, seed: int, temperature: float, demonstrate: bool = False
+        self,
+        tasks: Sequence[Task],
+        samples: int,
+        seed: int,
+        temperature: float,
+        demonstrate: bool = False,
+        shard: Shard = WHOLE,
     ) -> Forest:
-        """`samples` episodes of each task. With `demonstrate`, the environment writes the replies."""
-        groups = [Group(task) for task in tasks]
+        """`samples` episodes of each task. With `demonstrate`, the environment writes the replies.
+
+        If `tasks` are a shard of a batch, each gets the seeds that it would have in the whole.
+        """
+        groups, turns = [Group(task) for task in tasks], self.config.max_turns
         plays = [
-            _Play(group, derive_seed(seed, group.task.key, index, sample), temperature, self.config.max_turns)
+            _Play(group, derive_seed(seed, group.task.key, shard.place(index), sample), temperature, turns)
             for index, group in enumerate(groups)
             for sample in range(samples)
         ]

@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from turncredit.config import Config
+from turncredit.config import Config, EnvConfig
 from turncredit.credit import Credit, centre, standardise
 from turncredit.credit.base import Floats
 from turncredit.envs.tasks import TaskStream
@@ -16,6 +16,7 @@ from turncredit.episodes.forest import Episode, Forest, Fork, Group, Task, Turn
 from turncredit.errors import TurncreditError
 from turncredit.sampling.local import LocalSampler
 from turncredit.sampling.rollout import Rollout
+from turncredit.sampling.shard import WHOLE, Shard
 from turncredit.seeds import derive_seed
 from turncredit.stages.parts import make_driver, make_method
 from turncredit.training.batch import build_batch
@@ -33,16 +34,28 @@ class Agent:
         self.method = make_method(config)
         self.model = load_model(model, config)
         self.sampler = LocalSampler(self.model.decoder, config.rollout.cache_tokens)
-        keep_states = "fork" in self.method.needs
-        self.rollout = Rollout(make_driver(config), self.model.chat, self.sampler, config.rollout, keep_states)
+        self.rollout = self._rollout(config.env)
         # One loop for all steps: an environment's shared async client or semaphore is bound to the first it meets.
         self._loop = asyncio.new_event_loop()
         weakref.finalize(self, self._loop.close)
 
     def play(
-        self, tasks: Sequence[Task], samples: int, seed: int, temperature: float, demonstrate: bool = False
+        self,
+        tasks: Sequence[Task],
+        samples: int,
+        seed: int,
+        temperature: float,
+        demonstrate: bool = False,
+        shard: Shard = WHOLE,
+        env: EnvConfig | None = None,
     ) -> Forest:
-        return self._loop.run_until_complete(self.rollout.play(tasks, samples, seed, temperature, demonstrate))
+        """In the run's own environment, unless `env` is another."""
+        rollout = self._rollout(env) if env else self.rollout
+        return self._loop.run_until_complete(rollout.play(tasks, samples, seed, temperature, demonstrate, shard))
+
+    def _rollout(self, env: EnvConfig) -> Rollout:
+        keep_states = "fork" in self.method.needs
+        return Rollout(make_driver(env), self.model.chat, self.sampler, self.config.rollout, keep_states)
 
     def trainer(self, supervised: bool = False) -> Trainer:
         """The weights as they are now become the reference."""
@@ -61,15 +74,18 @@ class Agent:
             keep_reference=not supervised and "reference" in self.method.needs,
         )
 
-    def sample(self, trainer: Trainer, tasks: TaskStream, step: int) -> Forest:
+    def sample(self, trainer: Trainer, tasks: TaskStream, step: int, shard: Shard = WHOLE) -> Forest:
         """One step's groups, with the method's evidence. Tied groups are made up for, up to `refill_rounds` times."""
         settings = self.config.rollout
         forest = Forest([], self.sampler.fingerprint)
-        missing = settings.tasks
+        missing = len(shard.of(range(settings.tasks)))
         for attempt in range(1 + settings.refill_rounds):
             seed = derive_seed(self.config.seed, "rollout", step, attempt)
-            groups = self.play(tasks.take(missing), settings.group_size, seed, settings.temperature).groups
-            self._loop.run_until_complete(self.method.gather(groups, _Policy(self.rollout, trainer, seed)))
+            own = shard.of(tasks.take(missing * shard.count))
+            groups = self.play(own, settings.group_size, seed, settings.temperature, shard=shard).groups
+            self._loop.run_until_complete(
+                self.method.gather(groups, _Policy(self.rollout, trainer, seed + shard.index))
+            )
             forest.groups += groups
             missing = sum(self.credit(group).tied for group in groups)
             if not missing:

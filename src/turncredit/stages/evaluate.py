@@ -1,43 +1,90 @@
-"""Plays the held-out tasks once each."""
+"""Plays the held-out tasks and the guard sets once each. Every role meets the same tasks with the same seeds."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from turncredit.episodes.files import write_forest
+from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors
+from turncredit.sampling.shard import Shard
 from turncredit.seeds import derive_seed
-from turncredit.stages.run import Record, Run, read_record
+from turncredit.stages.run import Record, Run
+from turncredit.stages.shards import merge, play_shard, shard_records
 
 
-def evaluate(run_uri: str, model: str, role: str) -> str:
-    """`role` names the result: baseline, final or champion. Every role meets the same tasks with the same seeds."""
-    run = Run.open(run_uri)
-    return run.stage(f"evaluate-{role}", lambda artifact: _evaluate(run, model, role, artifact))
+def evaluate_shard(run: Run, role: str, shard: Shard) -> Record:
+    """`role` is baseline, champion or final."""
+    if _is_baseline(run, role):
+        return {"note": "the champion is the starting policy"}
+    return play_shard(run, f"evaluate-{role}", shard, lambda artifact: _play(run, role, shard, artifact))
 
 
-def _evaluate(run: Run, model: str, role: str, artifact: Path) -> Record:
-    baseline = run.store.fetch("evaluate-baseline")
-    if run.store.has("evaluate-baseline") and read_record(baseline)["model"] == model:
-        shutil.copy(baseline / "episodes.jsonl.gz", artifact)
-        record: Record = read_record(baseline) | {"seconds": 0}
-    else:
-        record = _play(run, model, artifact)
-    run.tracker.log(role, 0, record["metrics"])
-    return record
+def evaluate(run: Run, role: str, shards: Sequence[str]) -> Record:
+    if _is_baseline(run, role):
+        return run.stage("evaluate-champion", lambda artifact: _copy_baseline(run, artifact))
+    return run.stage(f"evaluate-{role}", lambda artifact: _merge(run, role, shards, artifact))
 
 
-def _play(run: Run, model: str, artifact: Path) -> Record:
+def _model(run: Run, role: str) -> str:
+    models = {"baseline": run.start, "champion": run.champion, "final": run.trained}
+    if role not in models:
+        raise TurncreditError(f"the role to evaluate is one of {', '.join(models)}, and not {role!r}")
+    return models[role]
+
+
+def _is_baseline(run: Run, role: str) -> bool:
+    return role == "champion" and run.champion == run.start
+
+
+def _guards(run: Run, role: str) -> list[str]:
+    """Only the two models that promotion compares need them."""
+    return list(run.config.guards) if _model(run, role) in (run.champion, run.trained) else []
+
+
+def _play(run: Run, role: str, shard: Shard, artifact: Path) -> Record:
     from turncredit.stages.agent import Agent
 
-    settings = run.config.evaluate
-    tasks, seed = run.tasks("held_out")[: settings.tasks], derive_seed(run.config.seed, "evaluate")
-    forest = Agent(model, run.config).play(tasks, 1, seed, settings.temperature)
-    metrics = describe(forest)
-    if failure := too_many_errors(forest, 1):
-        raise TurncreditError(failure)
-    write_forest(forest, artifact / "episodes.jsonl.gz")
-    outcomes = {g.task.key: None if e.error else float(e.success) for g in forest.groups for e in g.episodes}
+    agent, settings = Agent(_model(run, role), run.config), run.config.evaluate
+    seed, played = derive_seed(run.config.seed, "evaluate"), 0
+    sets = {"held_out": None} | {f"guard-{name}": run.config.guard_env(name) for name in _guards(run, role)}
+    for side, env in sets.items():
+        tasks = shard.of(run.tasks(side)[: settings.tasks])
+        write_forest(agent.play(tasks, 1, seed, settings.temperature, shard=shard, env=env), artifact / _file(side))
+        played += len(tasks)
+    return {"metrics": {"episodes": played}, "note": f"{played} episodes"}
+
+
+def _merge(run: Run, role: str, shards: Sequence[str], artifact: Path) -> Record:
+    stage = f"evaluate-{role}"
+    seconds = sum(record["seconds"] for record in shard_records(run, stage, shards))
+
+    def result(side: str) -> Record:
+        forest, _ = merge(run, stage, shards, _file(side))
+        if failure := too_many_errors(forest, 1):
+            run.store.delete(f"shards/{stage}")  # so that a resumed run plays them again
+            raise TurncreditError(failure)
+        write_forest(forest, artifact / _file(side))
+        return {"metrics": describe(forest), "outcomes": _outcomes(forest)}
+
+    record = result("held_out") | {"guards": {name: result(f"guard-{name}") for name in _guards(run, role)}}
+    metrics = record["metrics"]
     calls = f"valid calls {metrics['valid_calls']:.0%}" if metrics["calls"] else "no calls"
     note = f"success {metrics['success']:.2f}, {calls}, {metrics['errors']} errors"
-    return {"model": model, "metrics": metrics, "outcomes": outcomes, "note": note}
+    return record | {"model": _model(run, role), "seconds": seconds, "note": note}
+
+
+def _copy_baseline(run: Run, artifact: Path) -> Record:
+    with run.store.fetch("evaluate-baseline") as baseline:
+        for path in baseline.glob("*.jsonl.gz"):
+            shutil.copy(path, artifact)
+    return run.record("evaluate-baseline") | {"seconds": 0}
+
+
+def _file(side: str) -> str:
+    return f"{'episodes' if side == 'held_out' else side}.jsonl.gz"
+
+
+def _outcomes(forest: Forest) -> dict[str, float | None]:
+    return {g.task.key: None if e.error else float(e.success) for g in forest.groups for e in g.episodes}

@@ -8,20 +8,20 @@ from turncredit.evaluation.metrics import describe, too_many_errors
 from turncredit.stages.run import Record, Run
 
 
-def grpo(run_uri: str, model: str, first_batch: str) -> str:
-    """Returns the trained model."""
-    run = Run.open(run_uri)
-    return run.stage("grpo", lambda artifact: _train(run, model, Path(first_batch), artifact)) + "/model"
+def grpo(run: Run) -> Record:
+    return run.stage("grpo", lambda artifact: _train(run, artifact))
 
 
-def _train(run: Run, model: str, first_batch: Path, artifact: Path) -> Record:
+def _train(run: Run, artifact: Path) -> Record:
     from turncredit.stages.agent import Agent
-    from turncredit.stages.progress import Progress
+    from turncredit.stages.progress import Progress, save_model
 
-    first = read_forest(first_batch / "episodes.jsonl.gz")
-    agent = Agent(model, run.config)
+    agent = Agent(run.start, run.config)
     trainer = agent.trainer()
-    progress = Progress(run, "grpo", trainer, run.config.train, position=len(first.groups))
+    with run.store.fetch("rollout") as batch:
+        first = read_forest(batch / "episodes.jsonl.gz")
+    position = run.record("rollout").get("position", len(first.groups))
+    progress = Progress(run, "grpo", trainer, run.config.train, position)
     agent.sampler.publish(progress.step)
     stopped = None
     for step in progress.steps():
@@ -34,6 +34,6 @@ def _train(run: Run, model: str, first_batch: Path, artifact: Path) -> Record:
                 raise TurncreditError(stopped)
             break
         progress.finish_step(metrics | agent.update(trainer, forest, step, progress.learning_rate))
-    agent.model.save(artifact / "model")
+    save_model(run, agent.model, artifact)
     note = stopped or f"{progress.step} steps, reward {progress.history[-1]['reward']:.2f}"
-    return progress.record() | {"stopped": stopped, "note": note}
+    return progress.record() | {"stopped": stopped, "adapter": bool(agent.model.adapted), "note": note}

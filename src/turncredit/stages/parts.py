@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from turncredit.config import Config
+from turncredit.config import Config, EnvConfig
 from turncredit.credit import METHODS, Method
 from turncredit.envs import ENVIRONMENTS, Environment
 from turncredit.envs.driver import Driver
@@ -11,8 +11,7 @@ from turncredit.errors import TurncreditError
 from turncredit.plugins import find_class
 
 
-def make_driver(config: Config) -> Driver:
-    env = config.env
+def make_driver(env: EnvConfig) -> Driver:
     environment = find_class("env.name", env.name, ENVIRONMENTS, Environment)
     _check_options("env.options", environment, None, **env.options)
     return Driver(environment, env.options, env.timeout_seconds, env.retries)

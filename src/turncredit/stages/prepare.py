@@ -1,130 +1,165 @@
-"""Checks everything that can be checked without a GPU, and pins the model, the tasks and the champion."""
+"""Pins the model, the tasks and the champion, or finds that there is nothing new to train on."""
 
-import asyncio
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from turncredit.config import Config, differences, load_config
-from turncredit.envs.driver import Driver, EnvironmentFailure
-from turncredit.envs.tasks import split, write_snapshot
-from turncredit.episodes.chat import Chat
-from turncredit.episodes.forest import Task
+from turncredit.config import Config, differences
+from turncredit.envs.tasks import write_snapshot
 from turncredit.errors import TurncreditError
-from turncredit.stages.parts import make_driver, make_method
-from turncredit.stages.run import Record, Run, read_record, running, store_of, write_record
+from turncredit.seeds import digest
+from turncredit.stages.ancestry import read_marks, unseen, write_marks
+from turncredit.stages.checks import check_fit, check_model, try_tasks
+from turncredit.stages.datasets import TaskSet, load_sets
+from turncredit.stages.mirror import mirror
+from turncredit.stages.parts import make_driver
+from turncredit.stages.provenance import conditions, input_facts
+from turncredit.stages.run import FORMAT, OWNER, Record, Run, reporting, store_of, write_record
+from turncredit.tracking import links
 from turncredit.tracking.events import emit
-from turncredit.training.hub import context_limit, fetch_model, load_chat, load_tokenizer, pin_model
+from turncredit.tracking.store import Store, is_s3, open_store, to_json
+from turncredit.training.hub import fetch_model, pin_model
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
 
-TRIAL_SECONDS = 10
+
+class _Unchanged(Exception):
+    pass
 
 
-def prepare(source: str, overrides: Sequence[str], out: str) -> str:
-    """Returns the run's URI, which every other stage takes."""
-    folder = Path(out).resolve()
-    store = store_of(folder)
-    with running(folder, "prepare"):
-        config = load_config(source, overrides)
-        if not store.has("prepare"):
-            _pin(config, folder)
-        elif changed := differences(Run.open(folder).config, config):
-            raise TurncreditError(f"{out} holds a run with another config: {'; '.join(changed)}. Use another --out")
-        Run.open(folder).reopen()
-        emit("prepare", state="done", note=read_record(store.fetch("prepare"))["note"])
-    return str(folder)
+@dataclass(frozen=True)
+class _Models:
+    start: str
+    champion: str
+    champion_version: str | None
+    facts: dict[str, str]
 
 
-def _pin(config: Config, folder: Path) -> None:
-    started = time.monotonic()
-    driver = make_driver(config)
-    _check_fit(config, driver)
-    training, held_out = _load_tasks(config, driver)
-    model = None if config.retraining else pin_model(config.model)
+def prepare(config: Config, out: str, job: str = "", image: str = "") -> Run | None:
+    """None if the run is skipped. `job` is the pipeline run's id, and `image` the one that it trains in."""
+    with reporting("prepare"):
+        home = open_store(out)
+        uri, store = home.uri(), store_of(home.uri())
+        if is_s3(uri):
+            from turncredit.tracking.s3 import check_prefix  # boto3 is slow to import
+
+            check_prefix(uri)
+        with store.lock("prepare"):
+            try:
+                if store.has("prepare"):
+                    _reopen(Run.open(uri), config)
+                else:
+                    _pin(config, uri, job if links.in_pod() else "", image)
+                    mirror(Run.open(uri), "prepare")
+            except _Unchanged as reason:
+                summary = {"format": FORMAT, "method": config.method, "status": "skipped", "reason": str(reason)}
+                home.write("summary.json", to_json(summary))
+                emit("prepare", state="done", note=str(reason))
+                return None
+            store.write(OWNER, job.encode())
+        run = Run.open(uri)
+        if not store.has("promote"):
+            home.write("summary.json", None)  # an earlier attempt's failure
+        emit("prepare", state="done", note=run.record("prepare")["note"])
+    return run
+
+
+def _reopen(run: Run, config: Config) -> None:
+    """A run that errors stopped early goes on from its checkpoint. Its model so far stays in the registry."""
+    # Traces change nothing that is learned, so they stay as the run began.
+    if changed := [each for each in differences(run.config, config) if not each.startswith("mlflow.traces ")]:
+        raise TurncreditError(f"{run.uri} holds a run with another config: {'; '.join(changed)}. Use another --out")
+    if run.store.has("promote") and run.record("promote")["summary"]["status"] == "stopped":
+        for name in ("evaluate-final", "grpo", "promote"):
+            run.store.delete(name)
+
+
+def _pin(config: Config, uri: str, job: str, image: str) -> None:
+    started, store = time.monotonic(), store_of(uri)
+    driver = make_driver(config.env)
+    check_fit(config, driver)
+    sets = load_sets(config, driver)
+    facts = input_facts(config, sets, image)
+    model = None if config.model_is_registered or config.retrain.from_champion else pin_model(config.model)
 
     from turncredit.tracking import tracker  # slow to import, so after the quick checks
 
-    client = tracker.connect(folder)
-    model = model or _fetch_version(client, tracker.resolve_version(client, config.model), folder)
-    chat = _check_model(config, fetch_model(model))
-    asyncio.run(_try_tasks(config, driver, chat, training + held_out))
-    holder = tracker.find_version(client, config.mlflow.model_name, config.mlflow.alias)
-    run: Record = {
-        "model": model,
-        "champion": _fetch_version(client, holder, folder) if holder else model,
-        "champion_version": holder and str(holder.version),
-    }
-    with store_of(folder).publish("prepare") as artifact:
-        write_snapshot(training, artifact / "training.jsonl")
-        write_snapshot(held_out, artifact / "held_out.jsonl")
-        settings = config.flat() | {"pinned_model": model}
-        run["mlflow_run_id"] = tracker.start_run(client, folder, config.mlflow.experiment, folder.name, settings)
-        note = f"{len(training)} tasks to train on, {len(held_out)} held out"
-        if chat.foreign_calls:
-            note += "; the model's own call syntax is not supported, so it is prompted to write JSON calls"
-        seconds = round(time.monotonic() - started, 1)
-        write_record(artifact, {"config": config.model_dump(mode="json"), "run": run, "note": note, "seconds": seconds})
+    client = tracker.connect(uri)
+    models = _pin_models(client, config, model, facts, store)
+    folder = fetch_model(models.start)
+    inherited, offered = read_marks(folder), sets["held_out"].tasks
+    sets["held_out"] = replace(sets["held_out"], tasks=unseen(offered, inherited))
+    chat = check_model(config, folder)
+    try_tasks(config, sets.values(), chat)
+
+    facts |= models.facts | {"conditions": conditions(config, sets, facts["code"]), "tasks": store.uri("prepare")}
+    facts |= {"store": uri, "kubeflow_run": job, "kubeflow_url": links.kubeflow_run(job)}
+    datasets = {side: each.describe(side, store.uri("prepare")) for side, each in sets.items()}
+    with store.publish("prepare") as artifact:
+        for side, each in sets.items():
+            write_snapshot(each.tasks, artifact / f"{side}.jsonl")
+        write_marks(inherited, sets["training"].tasks, artifact)
+        with tracker.reaching(client):
+            parent = tracker.Tracker.start(client, uri, config, facts)
+            parent.log_datasets(parent.run_id, datasets.values())
+        facts["mlflow_experiment"] = parent.experiment_id
+        run = {"model": models.start, "champion": models.champion, "champion_version": models.champion_version}
+        record: Record = {
+            "config": config.model_dump(mode="json"),
+            "run": run | {"mlflow_run_id": parent.run_id, "facts": facts, "datasets": datasets},
+            "etags": {each.source: each.etags for each in sets.values() if each.etags},
+            "metrics": {f"tasks/{side}": len(each.tasks) for side, each in sets.items()},
+            "note": _note(sets, len(offered), facts["parent"], chat.foreign_calls),
+        }
+        write_record(artifact, record | {"seconds": round(time.monotonic() - started, 1)})
 
 
-def _check_fit(config: Config, driver: Driver) -> None:
-    environment, needs = driver.environment, make_method(config).needs
-    name = config.env.name
-    if "fork" in needs and environment.forking == "never":
-        raise TurncreditError(f"method {config.method} forks episodes, and {name} cannot be forked")
-    if "turn_scores" in needs and not environment.provides("score"):
-        raise TurncreditError(f"method {config.method} needs a score for each turn, and {name} has no score method")
-    if config.sft.steps and not environment.provides("demonstrate"):
-        raise TurncreditError(f"sft.steps is {config.sft.steps}, and {name} has no demonstrate method")
-    if config.rollout.cache_tokens < config.rollout.max_context_tokens:
-        raise TurncreditError("rollout.cache_tokens must be at least rollout.max_context_tokens")
+def _pin_models(
+    client: "MlflowClient", config: Config, model: str | None, inputs: Mapping[str, str], store: Store
+) -> _Models:
+    from turncredit.tracking import registry, tracker
+
+    with tracker.reaching(client):
+        holder = registry.find_version(client, config.mlflow.model_name, config.mlflow.alias)
+        parent = holder if config.retrain.from_champion else None
+        if config.model_is_registered and not parent:
+            parent = registry.resolve_version(client, config.model)
+        start, champion = (registry.uri_of(version) if version else "" for version in (parent, holder))
+        # A run that follows the alias has the same inputs before and after it wins.
+        follows = config.retrain.from_champion or (start and start == champion)
+        name = digest([inputs, None if follows else start or model])
+        if config.retrain.skip_unchanged and (
+            tried := registry.tried(client, config.mlflow.model_name, name, champion)
+        ):
+            raise _Unchanged(f"the data, the config and the code are as they were for {tried}")
+    model = _copy(client, parent, store) if parent else model or pin_model(config.model)
+    base = registry.facts_of(parent).get("base", "") if parent else model
+    facts = {"start": start or model, "parent": start, "base": base, "champion": champion, "inputs": name}
+    version = str(holder.version) if holder else None
+    return _Models(model, _copy(client, holder, store) if holder else model, version, facts)
 
 
-def _load_tasks(config: Config, driver: Driver) -> tuple[list[Task], list[Task]]:
-    data = Path(config.env.data).expanduser() if config.env.data else None
-    if data and not data.exists():
-        raise TurncreditError(f"env.data: there is no file {config.env.data}")
-    training, held_out = split(driver.environment.tasks(data), config.env.held_out)
-    if not (training and held_out):
-        raise TurncreditError(
-            f"{config.env.name} has {len(training)} tasks to train on and {len(held_out)} to hold out; "
-            "add tasks, or change env.held_out"
-        )
-    return training, held_out
+def _copy(client: "MlflowClient", version: "ModelVersion", store: Store) -> str:
+    """Into the run's store, so that no later stage needs MLflow to begin."""
+    from turncredit.tracking.registry import download
 
-
-def _check_model(config: Config, folder: Path) -> Chat:
-    limit = context_limit(folder)
-    if limit and config.rollout.max_context_tokens > limit:
-        raise TurncreditError(
-            f"{config.model} can be trained on {limit} tokens at most; lower rollout.max_context_tokens"
-        )
-    return load_chat(folder, load_tokenizer(folder), config)
-
-
-async def _try_tasks(config: Config, driver: Driver, chat: Chat, tasks: Sequence[Task]) -> None:
-    """Starts as many tasks as time allows, so that a bad row is met while its file can still be corrected."""
-    deadline = time.monotonic() + TRIAL_SECONDS
-    for task in tasks:
-        try:
-            with driver.instance() as instance:
-                length = len(chat.prompt(*await instance.open(task), []))
-        except EnvironmentFailure as failure:
-            raise TurncreditError(f"{config.env.name} cannot start task {task.key!r}: {failure}") from failure
-        if length >= config.rollout.max_context_tokens:
-            raise TurncreditError(f"task {task.key!r} starts with {length} tokens; raise rollout.max_context_tokens")
-        if time.monotonic() > deadline or driver.environment.forking == "never":
-            break
-
-
-def _fetch_version(client: "MlflowClient", version: "ModelVersion", folder: Path) -> str:
-    from turncredit.tracking.tracker import download
-
-    store, name = store_of(folder), f"registry/{version.name}-{version.version}"
+    name = f"registry/{version.name}-{version.version}"
     if not store.has(name):
         with store.publish(name) as artifact:
             download(client, version, artifact)
     return pin_model(store.uri(name))
+
+
+def _note(sets: Mapping[str, TaskSet], offered: int, parent: str, foreign_calls: bool) -> str:
+    held_out = len(sets["held_out"].tasks)
+    note = f"{len(sets['training'].tasks)} tasks to train on, {held_out} held out"
+    if held_out < offered:
+        note += f"; {offered - held_out} more are left out, since an ancestor trained on them under other keys"
+    if parent:
+        note += f"; it starts from {parent}"
+    if foreign_calls:
+        note += "; the model's own call syntax is not supported, so it is prompted to write JSON calls"
+    return note

@@ -1,15 +1,19 @@
 """What SFT and RL share from step to step: the place in the tasks, the rate, logging, checkpoints and resume."""
 
+import shutil
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from turncredit.config import SftConfig, TrainConfig
 from turncredit.envs.tasks import TaskStream
 from turncredit.errors import TurncreditError
 from turncredit.seeds import derive_seed
+from turncredit.stages.ancestry import TRAINED_TASKS
 from turncredit.stages.run import Record, Run
 from turncredit.tracking.events import emit
 from turncredit.training.checkpoint import load_checkpoint, save_checkpoint
+from turncredit.training.models import LoadedModel
 from turncredit.training.trainer import Trainer
 
 
@@ -23,14 +27,15 @@ class Progress:
         self._start = trainer.decoder.fingerprint()
         self.history: list[dict[str, float]] = []
         if checkpoints := self._checkpoints():
-            saved = load_checkpoint(trainer, run.store.fetch(checkpoints[-1]))
+            with run.store.fetch(checkpoints[-1]) as folder:
+                saved = load_checkpoint(trainer, folder)
             if saved["start"] != self._start:
                 raise TurncreditError(f"{stage} began from other weights or another precision, so it cannot resume")
             self.history, position = saved["history"], saved["position"]
         self._resumed_seconds = sum(metrics["seconds"] for metrics in self.history)
         self.tasks = TaskStream(run.tasks("training"), task_seed(run, stage), position)
         self._position = position  # as of the last finished step
-        self._saved_step, self._logged_step = self.step, run.tracker.last_step(stage)
+        self._saved_step, self._logged_step = self.step, 0
         self._saved_at = self._step_began = time.monotonic()
 
     @property
@@ -54,8 +59,7 @@ class Progress:
         metrics = metrics | {"learning_rate": self.learning_rate, "seconds": now - self._step_began}
         self.history.append(metrics)
         self._position, self._step_began = self.tasks.position, now
-        if self.step > self._logged_step:  # steps after the last checkpoint are taken again, and logged once
-            self._run.tracker.log(self._stage, self.step, metrics)
+        self._run.outbox.send(self._log)
         if now - self._saved_at >= self._run.config.train.checkpoint_seconds and self.step < self._plan.steps:
             self.save()
         recent = [each["seconds"] for each in self.history[-5:]]
@@ -76,8 +80,21 @@ class Progress:
     def record(self) -> Record:
         return {"steps": self.step, "history": self.history, "seconds": self._resumed_seconds}
 
+    def _log(self) -> None:
+        """Steps after the last checkpoint are taken again on a resume, and logged once."""
+        if len(history := list(self.history)) > self._logged_step:
+            self._run.tracker.log_curves(self._stage, history)
+            self._logged_step = len(history)
+
     def _checkpoints(self) -> list[str]:
         return self._run.store.names(f"checkpoints/{self._stage}")
+
+
+def save_model(run: Run, model: LoadedModel, artifact: Path) -> None:
+    model.save(artifact / "model")
+    if run.facts:
+        with run.store.fetch("prepare", TRAINED_TASKS) as folder:
+            shutil.copy(folder / TRAINED_TASKS, artifact / "model")
 
 
 def task_seed(run: Run, stage: str) -> int:

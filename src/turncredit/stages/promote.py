@@ -1,54 +1,47 @@
 """Registers the trained model, and moves the alias to it only if it beats the champion."""
 
 from dataclasses import asdict
-from pathlib import Path
+from typing import TYPE_CHECKING
 
+from turncredit.evaluation.gate import judge, without_keys
 from turncredit.evaluation.paired import paired_gain
 from turncredit.evaluation.report import render_report
-from turncredit.stages.run import FORMAT, Record, Run, read_record
-from turncredit.tracking.store import write_json, write_text
+from turncredit.stages.mirror import mirror
+from turncredit.stages.run import FORMAT, Record, Run
+from turncredit.tracking.store import to_json
 
-# Past this share of errors in either evaluation, the verdict is inconclusive.
-MAX_ERROR_SHARE = 0.1
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
 
-
-def promote(run_uri: str, model: str, baseline: str, final: str, champion: str) -> Record:
-    """Returns the run's summary, which it also writes to the run's folder."""
-    run = Run.open(run_uri)
-    evaluations = [read_record(uri) for uri in (baseline, final, champion)]
-    summary: Record = read_record(run.stage("promote", lambda _: _promote(run, model, *evaluations)))["summary"]
-    rewards = [step["reward"] for step in read_record(Path(model).parent)["history"]]
-    write_text(run.folder / "report.html", render_report(summary, rewards))
-    write_json(run.folder / "summary.json", summary)
-    return summary
+STAGES = ("prepare", "sft", "rollout", "evaluate-baseline", "evaluate-champion", "grpo", "evaluate-final")
 
 
-def judge(final: Record, champion: Record, stopped: str | None) -> tuple[str, str]:
-    """The verdict (better, not_better or inconclusive) and the reason for it."""
-    if stopped:
-        return "inconclusive", f"training stopped early: {stopped}"
-    for metrics in (final["metrics"], champion["metrics"]):
-        if metrics["errors"] > MAX_ERROR_SHARE * metrics["n"]:
-            return "inconclusive", f"{metrics['errors']} of {metrics['n']} held-out episodes ended in errors"
-    gain = paired_gain(champion["outcomes"], final["outcomes"])
-    reason = f"{gain.mean:+.2f} against the champion (95% interval {gain.low:+.2f} to {gain.high:+.2f})"
-    return "better" if gain.low > 0 else "not_better", reason
+def promote(run: Run) -> Record:
+    """The record holds the run's summary, which also goes to the run's folder."""
+    record, training = run.stage("promote", lambda _: _promote(run)), run.record("grpo")
+    rewards = [step["reward"] for step in training["history"]]
+    run.home.write("report.html", render_report(record["summary"], rewards).encode())
+    run.home.write("summary.json", to_json(record["summary"]))
+    if not (training["stopped"] or training.get("adapter", True)):  # an adapter may name one as its base
+        run.store.delete("registry")
+    mirror(run, "promote")
+    run.tracker.set_status("FINISHED", None)
+    return record
 
 
-def _promote(run: Run, model: str, baseline: Record, final: Record, champion: Record) -> Record:
-    from turncredit.tracking.tracker import find_version
-
-    name, alias, client = run.config.mlflow.model_name, run.config.mlflow.alias, run.tracker.client
-    training = read_record(Path(model).parent)
-    verdict, reason = judge(final, champion, training["stopped"])
-    version = str(run.tracker.register(name, Path(model), training["steps"]).version)
-    holder = find_version(client, name, alias)
-    if verdict == "better" and (holder and str(holder.version)) not in (run.champion_version, version):
-        verdict, reason = "inconclusive", f"@{alias} moved while this run was going, so its holder was not evaluated"
-    client.set_model_version_tag(name, version, "verdict", verdict)
-    if verdict == "better":
-        client.set_registered_model_alias(name, alias, version)
-    stages = ("prepare", "sft", "rollout", "grpo", "evaluate-baseline", "evaluate-champion", "evaluate-final")
+def _promote(run: Run) -> Record:
+    records = {stage: run.record(stage) for stage in filter(run.store.has, STAGES)}
+    for stage in records:
+        mirror(run, stage)
+    training, baseline, champion, final = (
+        records[stage] for stage in ("grpo", "evaluate-baseline", "evaluate-champion", "evaluate-final")
+    )
+    version = _register(run, training["steps"], final)
+    if training["stopped"]:
+        verdict, reason = "inconclusive", f"training stopped early: {training['stopped']}"
+    else:
+        verdict, reason = _contend(run, version, final, champion)
+    run.tracker.client.set_model_version_tag(version.name, version.version, "verdict", verdict)
     summary = {
         "format": FORMAT,
         "method": run.config.method,
@@ -57,15 +50,57 @@ def _promote(run: Run, model: str, baseline: Record, final: Record, champion: Re
         "baseline": baseline["metrics"],
         "final": final["metrics"],
         "champion": champion["metrics"],
+        "guards": {
+            name: {"champion": champion["guards"][name]["metrics"], "final": final["guards"][name]["metrics"]}
+            for name in run.config.guards
+        },
         "gain": asdict(paired_gain(baseline["outcomes"], final["outcomes"])),
         "promoted": verdict == "better",
         "verdict": verdict,
         "reason": reason,
-        "model": model,
-        "registered": f"models:/{name}/{version}",
+        "model": run.trained,
+        "registered": f"models:/{version.name}/{version.version}",
         "mlflow_run_id": run.mlflow_run_id,
-        "seconds": {each: read_record(run.store.fetch(each))["seconds"] for each in stages if run.store.has(each)},
+        "seconds": {stage: record["seconds"] for stage, record in records.items()},
     }
-    client.log_dict(run.mlflow_run_id, summary, "summary.json")
-    run.tracker.set_status("FINISHED")
-    return {"summary": summary, "note": f"version {version}" + (f" is now @{alias}" if summary["promoted"] else "")}
+    # An error's text may quote a task, so MLflow gets none.
+    public = summary | {"reason": "training stopped early"} if training["stopped"] else summary
+    run.tracker.client.log_dict(run.mlflow_run_id, public, "summary.json")
+    metrics = {f"gain/{key}": value for key, value in summary["gain"].items()} | {"promoted": int(verdict == "better")}
+    note = f"version {version.version}" + (f" is now @{run.config.mlflow.alias}" if summary["promoted"] else "")
+    return {"summary": summary, "metrics": metrics, "note": note}
+
+
+def _register(run: Run, steps: int, final: Record) -> "ModelVersion":
+    from turncredit.tracking.registry import register, registered_by
+
+    if version := registered_by(run.tracker, steps):  # by an earlier attempt
+        return version
+    run.tracker.client.log_dict(run.mlflow_run_id, without_keys(final), f"evaluation-{steps}.json")
+    facts = run.facts | {"success": f"{final['metrics']['success']:.3f}"}
+    metrics = {key: final["metrics"][key] for key in ("success", "reward")}
+    with run.store.fetch("grpo") as folder:
+        return register(run.tracker, run.config.mlflow.model_name, folder / "model", steps, facts, metrics)
+
+
+def _contend(run: Run, version: "ModelVersion", final: Record, champion: Record) -> tuple[str, str]:
+    """If another run took the alias meanwhile, this model must beat that one too, on its recorded evaluation."""
+    from turncredit.tracking.registry import alias_lock, facts_of, find_version, read_json
+
+    client, alias = run.tracker.client, run.config.mlflow.alias
+    margins = {name: guard.margin for name, guard in run.config.guards.items()}
+    verdict, reason = judge(final, champion, margins)
+    if verdict != "better":
+        return verdict, reason
+    with alias_lock(client, version):
+        holder = find_version(client, version.name, alias)
+        if (holder and str(holder.version)) not in (run.champion_version, str(version.version)):
+            facts, moved = facts_of(holder) if holder else {}, f"@{alias} moved while this run was going"
+            if not (holder and facts.get("conditions", "") == run.facts.get("conditions")):
+                return "inconclusive", f"{moved}, and its holder was not evaluated under the same conditions"
+            rival = read_json(client, str(holder.run_id), f"evaluation-{facts['steps']}.json")
+            verdict, reason = judge(without_keys(final), rival, margins)
+            reason = f"{moved}, to version {holder.version}: {reason}"
+        if verdict == "better":
+            client.set_registered_model_alias(version.name, alias, version.version)
+    return verdict, reason

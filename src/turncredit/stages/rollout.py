@@ -1,38 +1,54 @@
 """Samples the first batch, and stops a run that has nothing to learn from before it takes a training node."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from turncredit.envs.tasks import TaskStream
 from turncredit.episodes.files import write_forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors, tool_failure_note
+from turncredit.sampling.shard import Shard
 from turncredit.stages.run import Record, Run
+from turncredit.stages.shards import merge, play_shard, shard_records
+
+EPISODES = "episodes.jsonl.gz"
 
 
-def rollout(run_uri: str, model: str) -> str:
-    """Returns the batch."""
-    run = Run.open(run_uri)
-    return run.stage("rollout", lambda artifact: _sample(run, model, artifact))
+def rollout_shard(run: Run, shard: Shard) -> Record:
+    return play_shard(run, "rollout", shard, lambda artifact: _sample(run, shard, artifact))
 
 
-def _sample(run: Run, model: str, artifact: Path) -> Record:
+def rollout(run: Run, shards: Sequence[str]) -> Record:
+    return run.stage("rollout", lambda artifact: _merge(run, shards, artifact))
+
+
+def _sample(run: Run, shard: Shard, artifact: Path) -> Record:
     from turncredit.stages.agent import Agent
     from turncredit.stages.progress import task_seed
 
-    agent = Agent(model, run.config)
-    forest = agent.sample(agent.trainer(), TaskStream(run.tasks("training"), task_seed(run, "grpo")), 0)
-    metrics = describe(forest)
-    if failure := too_many_errors(forest, run.config.rollout.max_error_share):
-        raise TurncreditError(failure)
+    agent = Agent(run.start, run.config)
+    forest = agent.sample(agent.trainer(), TaskStream(run.tasks("training"), task_seed(run, "grpo")), 0, shard)
+    write_forest(forest, artifact / EPISODES)
     useful = sum(not agent.credit(group).tied for group in forest.groups)
-    if not useful:
-        write_forest(forest, run.folder / "tied-episodes.jsonl.gz")
-        raise TurncreditError(
+    return {"metrics": {"groups": len(forest.groups), "useful": useful}, "note": f"{len(forest.groups)} groups"}
+
+
+def _merge(run: Run, shards: Sequence[str], artifact: Path) -> Record:
+    records = shard_records(run, "rollout", shards)
+    forest, position = merge(run, "rollout", shards, EPISODES)
+    write_forest(forest, artifact / EPISODES)
+    metrics, useful = describe(forest), sum(record["metrics"]["useful"] for record in records)
+    failure = too_many_errors(forest, run.config.rollout.max_error_share)
+    if not (failure or useful):
+        run.home.write("tied-episodes.jsonl.gz", (artifact / EPISODES).read_bytes())
+        failure = (
             f"nothing to learn from: every advantage in the first batch is 0 (mean reward {metrics['reward']:.2f}; see "
             f"tied-episodes.jsonl.gz{tool_failure_note(forest)}). "
             "Add a warm start, or raise rollout.tasks, group_size or refill_rounds"
         )
-    write_forest(forest, artifact / "episodes.jsonl.gz")
-    run.tracker.log("rollout", 0, metrics)
+    if failure:
+        run.store.delete("shards/rollout")  # so that a resumed run plays them again
+        raise TurncreditError(failure)
     note = f"reward {metrics['reward']:.2f}, {useful} of {len(forest.groups)} groups to learn from"
-    return {"metrics": metrics, "note": note + tool_failure_note(forest)}
+    seconds = sum(record["seconds"] for record in records)
+    return {"metrics": metrics, "position": position, "seconds": seconds, "note": note + tool_failure_note(forest)}

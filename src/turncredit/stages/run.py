@@ -4,112 +4,153 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from filelock import FileLock
 
 from turncredit.config import Config
 from turncredit.envs.tasks import read_snapshot
 from turncredit.episodes.files import check_format
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError, one_line
+from turncredit.stages.mirror import mirror
 from turncredit.tracking.events import emit
-from turncredit.tracking.store import FolderStore, write_json
+from turncredit.tracking.outbox import Outbox
+from turncredit.tracking.store import Store, open_store, to_json
 
 if TYPE_CHECKING:
     from turncredit.tracking.tracker import Tracker
 
 FORMAT = 1
+OWNER = ".job"  # holds the id of the pipeline run that last prepared this one
+# How long a finished stage waits for MLflow. What it could not send, `promote` sends from the stage's record.
+FLUSH_SECONDS = 30.0
 Record = dict[str, Any]
+Work = Callable[[Path], Record]
 
 
 @dataclass(frozen=True)
 class Run:
     """What `prepare` pinned."""
 
-    folder: Path
+    uri: str
     config: Config
     model: str
     champion: str  # the alias's holder, or else the input model
     champion_version: str | None
     mlflow_run_id: str
+    facts: dict[str, str] = field(default_factory=dict)  # its lineage, as MLflow is told it
+    datasets: dict[str, Record] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, folder: str | Path) -> "Run":
-        folder = Path(folder)
-        pinned = read_record(store_of(folder).fetch("prepare"))
-        return cls(folder, Config.model_validate(pinned["config"]), **pinned["run"])
+    def open(cls, uri: str | Path) -> "Run":
+        pinned = read_record(store_of(str(uri)), "prepare")
+        return cls(str(uri), Config.model_validate(pinned["config"]), **pinned["run"])
 
-    @property
-    def store(self) -> FolderStore:
-        return store_of(self.folder)
+    @cached_property
+    def home(self) -> Store:
+        return open_store(self.uri)
 
-    def tasks(self, side: str) -> list[Task]:
-        return read_snapshot(self.store.fetch("prepare") / f"{side}.jsonl")
+    @cached_property
+    def store(self) -> Store:
+        return store_of(self.uri)
 
     @cached_property
     def tracker(self) -> "Tracker":
         from turncredit.tracking.tracker import Tracker, connect
 
-        return Tracker(connect(self.folder), self.mlflow_run_id)
+        return Tracker(connect(self.uri), self.mlflow_run_id)
 
-    def stage(self, name: str, work: Callable[[Path], Record]) -> str:
-        """Has `work` fill the stage's artifact and return its record, unless that was done before. Returns its URI."""
-        with running(self.folder, name):
+    @cached_property
+    def outbox(self) -> Outbox:
+        return Outbox()
+
+    @property
+    def warm_start(self) -> bool:
+        return bool(self.config.sft.steps) and not (self.config.model_is_registered or self.facts.get("parent"))
+
+    @property
+    def start(self) -> str:
+        """The policy that RL starts from."""
+        return self.store.uri("sft/model") if self.warm_start else self.model
+
+    @property
+    def trained(self) -> str:
+        return self.store.uri("grpo/model")
+
+    def tasks(self, side: str) -> list[Task]:
+        with self.store.fetch("prepare", f"{side}.jsonl") as folder:
+            return read_snapshot(folder / f"{side}.jsonl")
+
+    def record(self, name: str) -> Record:
+        return read_record(self.store, name)
+
+    def stage(self, name: str, work: Work) -> Record:
+        """Has `work` fill the stage's artifact and return its record, unless that was done before."""
+        with reporting(name), self.store.lock(name):  # which waits out a process that outlived its runner
             if not self.store.has(name):
-                started = time.monotonic()
-                try:
-                    (self.folder / "summary.json").unlink(missing_ok=True)  # an earlier attempt's failure
-                    self.tracker.set_status("RUNNING")
-                    with self.store.publish(name) as artifact:
-                        record = work(artifact)
-                        seconds = record.get("seconds", 0) + time.monotonic() - started
-                        write_record(artifact, record | {"seconds": round(seconds, 1)})
-                except Exception as error:
-                    self._fail(name, error)
-                    raise
-            record = read_record(self.store.fetch(name))
-            if self.store.has(f"checkpoints/{name}") and not record.get("stopped"):
+                self.home.write("summary.json", None)  # an earlier attempt's failure
+                with self._tracked(name):
+                    self.produce(name, work)
+            record = self.record(name)
+            self.store.delete(f"shards/{name}")
+            if not record.get("stopped"):
                 self.store.delete(f"checkpoints/{name}")
             emit(name, state="done", note=record["note"])
-        return self.store.uri(name)
+        return record
 
-    def reopen(self) -> None:
-        """Lets a run that errors stopped early go on from its checkpoint. Its model so far stays in the registry."""
-        if self.store.has("promote") and read_record(self.store.fetch("promote"))["summary"]["status"] == "stopped":
-            for name in filter(self.store.has, ["evaluate-final", "grpo", "promote"]):
-                self.store.delete(name)
+    def produce(self, name: str, work: Work, stage: str | None = None) -> None:
+        started = time.monotonic()
+        try:
+            with self.store.publish(name) as artifact:
+                record = work(artifact)
+                seconds = record.get("seconds", 0) + time.monotonic() - started
+                write_record(artifact, record | {"seconds": round(seconds, 1)})
+        except Exception as error:
+            self.write_failure(stage or name, one_line(error))
+            raise
 
-    def _fail(self, stage: str, error: Exception) -> None:
-        failure = {"method": self.config.method, "status": "failed", "stage": stage, "error": one_line(error)}
-        write_json(self.folder / "summary.json", {"format": FORMAT, **failure, "mlflow_run_id": self.mlflow_run_id})
-        self.tracker.set_status("FAILED")
+    def write_failure(self, stage: str, error: str) -> None:
+        failure = {"method": self.config.method, "status": "failed", "stage": stage, "error": error}
+        self.home.write("summary.json", to_json({"format": FORMAT, **failure, "mlflow_run_id": self.mlflow_run_id}))
+
+    @contextmanager
+    def _tracked(self, name: str) -> Iterator[None]:
+        tracker, outbox = self.tracker, self.outbox
+        outbox.send(lambda: tracker.set_status("RUNNING", name, None))
+        try:
+            yield
+            outbox.send(lambda: mirror(self, name))
+        except Exception:
+            outbox.send(lambda: tracker.set_status("FAILED", name, None))
+            raise
+        finally:
+            del self.__dict__["outbox"]
+            outbox.close(FLUSH_SECONDS)
 
 
-def store_of(folder: Path) -> FolderStore:
-    return FolderStore(folder / "artifacts")
+def store_of(run_uri: str) -> Store:
+    return open_store(f"{run_uri}/artifacts")
 
 
 @contextmanager
-def running(folder: Path, stage: str) -> Iterator[None]:
-    """Reports a stage's start and any failure. The lock waits out a stage whose runner was killed."""
+def reporting(stage: str) -> Iterator[None]:
+    """Reports a stage's start and any failure."""
     emit(stage, state="started")
     try:
-        with FileLock(folder / ".stage.lock"):
-            yield
+        yield
     except Exception as error:
         emit(stage, state="failed", error=one_line(error), expected=isinstance(error, TurncreditError))
         raise
 
 
 def write_record(artifact: Path, record: Record) -> None:
-    write_json(artifact / "record.json", {"format": FORMAT, **record})
+    (artifact / "record.json").write_bytes(to_json({"format": FORMAT, **record}))
 
 
-def read_record(artifact: str | Path) -> Record:
-    record: Record = json.loads((Path(artifact) / "record.json").read_text())
-    check_format(artifact, record.pop("format"), FORMAT)
+def read_record(store: Store, name: str) -> Record:
+    with store.fetch(name, "record.json") as folder:
+        record: Record = json.loads((folder / "record.json").read_text())
+    check_format(store.uri(name), record.pop("format"), FORMAT)
     return record

@@ -7,21 +7,17 @@ from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import first_error
 from turncredit.seeds import derive_seed
 from turncredit.stages.run import Record, Run
-from turncredit.tracking.events import emit
 
 
-def sft(run_uri: str) -> str:
-    """Returns the starting policy, which is the input model if there is no warm start."""
-    run = Run.open(run_uri)
-    if run.config.retraining or not run.config.sft.steps:
-        emit("sft", state="done", note="skipped")
-        return run.model
-    return run.stage("sft", lambda artifact: _train(run, artifact)) + "/model"
+def sft(run: Run) -> Record:
+    if not run.warm_start:
+        return {"note": "there is no warm start"}
+    return run.stage("sft", lambda artifact: _train(run, artifact))
 
 
 def _train(run: Run, artifact: Path) -> Record:
     from turncredit.stages.agent import Agent
-    from turncredit.stages.progress import Progress
+    from turncredit.stages.progress import Progress, save_model
     from turncredit.training.batch import build_batch
 
     config = run.config
@@ -40,5 +36,5 @@ def _train(run: Run, artifact: Path) -> Record:
         # With an advantage of 1 everywhere, the policy gradient is the gradient of the log-likelihood.
         credit = Credit(episodes, [Channel("demonstration", [[1.0] * len(episode.turns) for episode in episodes])])
         progress.finish_step(trainer.update(build_batch([credit], "token"), progress.learning_rate))
-    agent.model.save(artifact / "model")
+    save_model(run, agent.model, artifact)
     return progress.record() | {"note": f"{progress.step} steps, loss {progress.history[-1]['nll']:.3f}"}

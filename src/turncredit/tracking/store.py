@@ -4,17 +4,66 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+
+from filelock import FileLock
+
+from turncredit.errors import TurncreditError
+
+
+class Store(Protocol):
+    def uri(self, name: str = "") -> str: ...
+
+    def has(self, name: str) -> bool: ...
+
+    def names(self, under: str) -> list[str]:
+        """The artifacts directly under a name, in order."""
+
+    def fetch(self, name: str, *files: str) -> AbstractContextManager[Path]:
+        """Lends a folder that holds the artifact, or at least the files named."""
+
+    def publish(self, name: str) -> AbstractContextManager[Path]:
+        """Yields an empty folder to fill. It takes its name only once every file is stored."""
+
+    def delete(self, name: str) -> None:
+        """Deletes an artifact, or everything under a name, if there is anything."""
+
+    def read(self, file: str) -> bytes | None:
+        """A single file that is not part of an artifact."""
+
+    def write(self, file: str, data: bytes | None) -> None:
+        """Replaces such a file in one step. None removes it."""
+
+    def lock(self, name: str) -> AbstractContextManager[object]:
+        """Waits until no live process holds this name."""
+
+
+def is_s3(uri: str) -> bool:
+    return uri.startswith("s3://")
+
+
+def open_store(uri: str | Path) -> Store:
+    if is_s3(str(uri)):
+        from turncredit.tracking.s3 import S3Store  # boto3 is slow to import
+
+        return S3Store(str(uri))
+    if "://" in str(uri):
+        raise TurncreditError(f"{uri} is neither a folder nor an s3:// URI")
+    return FolderStore(Path(uri).expanduser().resolve())
+
+
+def to_json(value: Any) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()
 
 
 @dataclass(frozen=True)
 class FolderStore:
     root: Path
 
-    def uri(self, name: str) -> str:
+    def uri(self, name: str = "") -> str:
         return str(self.root / name)
 
     def has(self, name: str) -> bool:
@@ -23,12 +72,11 @@ class FolderStore:
     def names(self, under: str) -> list[str]:
         return sorted(f"{under}/{path.name}" for path in (self.root / under).glob("[!.]*"))
 
-    def fetch(self, name: str) -> Path:
-        return self.root / name
+    def fetch(self, name: str, *files: str) -> AbstractContextManager[Path]:
+        return nullcontext(self.root / name)
 
     @contextmanager
     def publish(self, name: str) -> Iterator[Path]:
-        """Yields an empty folder to fill. It takes its name only once every file is on the disk."""
         draft = self._draft(name)
         draft.mkdir(parents=True)
         try:
@@ -41,24 +89,31 @@ class FolderStore:
             shutil.rmtree(draft, ignore_errors=True)
 
     def delete(self, name: str) -> None:
-        shutil.rmtree((self.root / name).rename(self._draft(name)))
+        if self.has(name):
+            shutil.rmtree((self.root / name).rename(self._draft(name)))
+
+    def read(self, file: str) -> bytes | None:
+        return (self.root / file).read_bytes() if (self.root / file).exists() else None
+
+    def write(self, file: str, data: bytes | None) -> None:
+        path = self.root / file
+        if data is None:
+            path.unlink(missing_ok=True)
+            return
+        draft = path.with_name(f".{path.name}.draft")
+        draft.write_bytes(data)
+        _sync(draft)
+        draft.replace(path)
+
+    def lock(self, name: str) -> AbstractContextManager[object]:
+        """One lock for all names: stages in one folder share a machine, so they take turns."""
+        return FileLock(self.root / ".stage.lock")
 
     def _draft(self, name: str) -> Path:
         """A hidden name beside the artifact's. It is the same for its neighbours, so a killed save leaves no litter."""
         draft = (self.root / name).with_name(".draft")
         shutil.rmtree(draft, ignore_errors=True)
         return draft
-
-
-def write_text(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8")
-    _sync(draft)
-    draft.replace(path)
-
-
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2) + "\n")
 
 
 def _sync(path: Path) -> None:

@@ -1,6 +1,7 @@
-"""Finds a model's files. A reference is a folder, a hub name, or `name@revision`."""
+"""Finds a model's files. A reference is a folder, a hub name or an S3 URI; the last two may end in `@revision`."""
 
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from huggingface_hub.errors import HFValidationError
 
 from turncredit.episodes.chat import Chat
 from turncredit.errors import TurncreditError
+from turncredit.tracking.store import is_s3
 
 if TYPE_CHECKING:
     from turncredit.config import Config
@@ -17,7 +19,9 @@ _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
 
 
 def split_reference(reference: str) -> tuple[str, str | None]:
-    name, _, revision = reference.partition("@")
+    if is_s3(reference) and not re.search(r"@[0-9a-f]{32}$", reference):
+        return reference, None
+    name, _, revision = reference.rpartition("@") if is_s3(reference) else reference.partition("@")
     return (reference, None) if Path(reference).is_dir() else (name, revision or None)
 
 
@@ -28,6 +32,10 @@ def fetch_model(reference: str) -> Path:
     if path.exists() or reference.startswith(("/", ".", "~")):
         raise TurncreditError(f"model: there is no folder {reference}")
     name, revision = split_reference(reference)
+    if is_s3(name):
+        from turncredit.tracking.inputs import cached_model  # boto3 is slow to import
+
+        return cached_model(name, revision, _FILES)
     try:
         return Path(snapshot_download(name, revision=revision, allow_patterns=_FILES, ignore_patterns="*/*"))
     except (OSError, HFValidationError) as error:

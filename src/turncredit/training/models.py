@@ -42,7 +42,7 @@ class LoadedModel:
 
 
 def load_model(reference: str, config: "Config") -> LoadedModel:
-    """`reference` is a folder or a hub name. A folder that holds an adapter goes on training that adapter."""
+    """`reference` is as in `hub`. A folder that holds an adapter goes on training that adapter."""
     transformers.logging.disable_progress_bar()
     device = _device(config.device)
     dtype = _dtype(config.precision, device)

@@ -1,0 +1,171 @@
+# PIPELINE DEFINITION
+# Name: evaluate-shard
+# Description: Plays a share of the held-out tasks and of each guard set.
+# Inputs:
+#    cpus: str [Default: '']
+#    gpus: str [Default: '']
+#    memory: str [Default: '']
+#    roles: str
+#    run: str
+#    shard: str [Default: '1-of-1']
+# Outputs:
+#    metrics: system.Metrics
+#    summary: system.Markdown
+components:
+  comp-evaluate-shard:
+    executorLabel: exec-evaluate-shard
+    inputDefinitions:
+      parameters:
+        cpus:
+          defaultValue: ''
+          description: The task's CPU request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        gpus:
+          defaultValue: ''
+          description: The task's GPU limit, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        memory:
+          defaultValue: ''
+          description: The task's memory request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        roles:
+          description: 'The models to play them with: "baseline champion" before training,
+            "final" after.'
+          parameterType: STRING
+        run:
+          description: The prepared run.
+          parameterType: STRING
+        shard:
+          defaultValue: 1-of-1
+          description: One of prepare's evaluate_shards.
+          isOptional: true
+          parameterType: STRING
+    outputDefinitions:
+      artifacts:
+        metrics:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+        summary:
+          artifactType:
+            schemaTitle: system.Markdown
+            schemaVersion: 0.0.1
+deploymentSpec:
+  executors:
+    exec-evaluate-shard:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - evaluate_shard
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef evaluate_shard(\n    run: str,\n    roles: str,\n    metrics:\
+          \ Output[Metrics],\n    summary: Output[Markdown],\n    shard: str = \"\
+          1-of-1\",\n    gpus: str = \"\",\n    cpus: str = \"\",\n    memory: str\
+          \ = \"\",\n) -> None:\n    \"\"\"Plays a share of the held-out tasks and\
+          \ of each guard set.\n\n    Args:\n        run: The prepared run.\n    \
+          \    roles: The models to play them with: \"baseline champion\" before training,\
+          \ \"final\" after.\n        metrics: How many episodes it played.\n    \
+          \    summary: How it went.\n        shard: One of prepare's evaluate_shards.\n\
+          \        gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
+          \ The task's CPU request, if that is a parameter.\n        memory: The task's\
+          \ memory request, if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow\
+          \ import pod\n\n    with pod.entered():\n        from turncredit.sampling.shard\
+          \ import Shard\n        from turncredit.stages.evaluate import evaluate_shard\n\
+          \        from turncredit.stages.run import Run\n\n        opened = Run.open(run)\n\
+          \        records = {role: evaluate_shard(opened, role, Shard.parse(shard))\
+          \ for role in roles.split()}\n        pod.show(opened, records, metrics,\
+          \ summary)\n\n"
+        image: turncredit-cuda:0.1.0
+pipelineInfo:
+  name: evaluate-shard
+root:
+  dag:
+    outputs:
+      artifacts:
+        metrics:
+          artifactSelectors:
+          - outputArtifactKey: metrics
+            producerSubtask: evaluate-shard
+        summary:
+          artifactSelectors:
+          - outputArtifactKey: summary
+            producerSubtask: evaluate-shard
+    tasks:
+      evaluate-shard:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-evaluate-shard
+        inputs:
+          parameters:
+            cpus:
+              componentInputParameter: cpus
+            gpus:
+              componentInputParameter: gpus
+            memory:
+              componentInputParameter: memory
+            roles:
+              componentInputParameter: roles
+            run:
+              componentInputParameter: run
+            shard:
+              componentInputParameter: shard
+        taskInfo:
+          name: evaluate-shard
+  inputDefinitions:
+    parameters:
+      cpus:
+        defaultValue: ''
+        description: The task's CPU request, if that is a parameter.
+        isOptional: true
+        parameterType: STRING
+      gpus:
+        defaultValue: ''
+        description: The task's GPU limit, if that is a parameter.
+        isOptional: true
+        parameterType: STRING
+      memory:
+        defaultValue: ''
+        description: The task's memory request, if that is a parameter.
+        isOptional: true
+        parameterType: STRING
+      roles:
+        description: 'The models to play them with: "baseline champion" before training,
+          "final" after.'
+        parameterType: STRING
+      run:
+        description: The prepared run.
+        parameterType: STRING
+      shard:
+        defaultValue: 1-of-1
+        description: One of prepare's evaluate_shards.
+        isOptional: true
+        parameterType: STRING
+  outputDefinitions:
+    artifacts:
+      metrics:
+        artifactType:
+          schemaTitle: system.Metrics
+          schemaVersion: 0.0.1
+      summary:
+        artifactType:
+          schemaTitle: system.Markdown
+          schemaVersion: 0.0.1
+schemaVersion: 2.1.0
+sdkVersion: kfp-2.18.2

@@ -1,0 +1,34 @@
+"""Credentials live in environment variables, and are taken out of any text that leaves the process."""
+
+import os
+import re
+from pathlib import Path
+
+_SECRET_NAME = re.compile(r"SECRET|PASSWORD|PASSWD|COOKIE|(^|_)(TOKEN|KEY|APIKEY)$", re.IGNORECASE)
+_PUBLIC_NAME = re.compile(r"(^|_)(USER|USERNAME|REGION|HOST|URL|URI|FILE|PATH)$", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s]+)@")
+# A shorter value would match ordinary words.
+SHORTEST = 8
+_mounted: set[str] = set()
+
+
+def export(folder: Path, secret: bool) -> None:
+    """Makes an environment variable of each key of a mounted Secret or ConfigMap. A key such as ca.crt stays a file."""
+    for path in folder.glob("*"):
+        if path.name.isidentifier():
+            os.environ[path.name] = path.read_text().rstrip("\r\n")
+            if secret:
+                _mounted.add(path.name)
+
+
+def scrub(text: str) -> str:
+    values = set()
+    for name, value in os.environ.items():
+        if (name in _mounted or _SECRET_NAME.search(name)) and not _PUBLIC_NAME.search(name):
+            values.add(value)
+        elif "@" in value:
+            values.update(password for _, password in _URL_PASSWORD.findall(value))
+    for value in sorted(values, key=len, reverse=True):
+        if len(value) >= SHORTEST:
+            text = text.replace(value, "***")
+    return _URL_PASSWORD.sub(r"\1***@", text)

@@ -1,0 +1,92 @@
+"""What every component does around its stage: takes the cluster's settings, and shows the result in the UI."""
+
+import logging
+import math
+import os
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+from turncredit.credentials import export, scrub
+from turncredit.errors import TurncreditError, one_line
+from turncredit.stages.mirror import metrics_of
+from turncredit.tracking import links
+from turncredit.tracking.store import is_s3, open_store
+
+if TYPE_CHECKING:
+    from kfp.dsl import Markdown, Metrics
+
+    from turncredit.stages.run import Record, Run
+
+# Later ones win. Each Secret and ConfigMap is mounted, since KFP can pass as variables only keys that it is told.
+SETTINGS, CREDENTIALS, TOOLS = (Path("/etc/turncredit", name) for name in ("settings", "credentials", "tools"))
+
+
+@contextmanager
+def entered() -> Iterator[None]:
+    """Import a stage inside this: libraries read their variables as they load."""
+    if links.in_pod():
+        for folder in (SETTINGS, CREDENTIALS, TOOLS):
+            export(folder, secret=folder != SETTINGS)
+    sys.stdout, sys.stderr = _Scrubbed(sys.stdout), _Scrubbed(sys.stderr)
+    logging.basicConfig(level=logging.WARNING, force=True)  # KFP's level would log every request
+    try:
+        yield
+    except Exception as error:
+        if links.in_pod():
+            with suppress(OSError):
+                Path("/dev/termination-log").write_text(one_line(error))  # the UI shows it on the failed step
+        raise
+
+
+def runs_root() -> str:
+    store = os.environ.get("TURNCREDIT_STORE", "").rstrip("/")
+    return store and f"{store}/runs"
+
+
+def run_uri(out: str, job: str) -> str:
+    if not (out.strip() or runs_root()):
+        raise TurncreditError("there is nowhere to store the run; set TURNCREDIT_STORE in turncredit-settings")
+    uri = out.strip() or f"{runs_root()}/{job}"
+    if links.in_pod() and not is_s3(uri):
+        raise TurncreditError(f"Pods share no disk, so a run must be stored at an s3:// URI, and not at {uri}")
+    return open_store(uri).uri()
+
+
+def show(run: "Run | None", records: Mapping[str, "Record"], metrics: "Metrics", summary: "Markdown") -> None:
+    """`records` are by stage. The UI shows the metrics as a table, and the summary under Visualization."""
+    lines = []
+    for stage, record in records.items():
+        last_step = record["history"][-1] if record.get("history") else {}
+        values = {key: value for key, value in (last_step | metrics_of(record)).items() if math.isfinite(value)}
+        for key, value in values.items():
+            metrics.log_metric(f"{stage}/{key}" if len(records) > 1 else key, value)
+        lines += [f"## {stage}", "", _verbatim(record["note"]), ""]
+        if values:
+            lines += ["| Metric | Value |", "|---|---|", *(f"| `{k}` | {v:.4g} |" for k, v in values.items()), ""]
+    if run:
+        lines += ["Stored at:", "", _verbatim(run.uri), ""]
+        if link := links.mlflow_run(run.facts.get("mlflow_experiment", ""), run.mlflow_run_id):
+            lines.append(f"[The run in MLflow]({link})")
+    Path(summary.path).write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _verbatim(text: str) -> str:
+    """As a code block, so that nothing a tool or a model wrote becomes a link or markup."""
+    lines = textwrap.wrap(scrub(text), 110, break_long_words=False, break_on_hyphens=False)
+    return textwrap.indent("\n".join(lines), "    ")
+
+
+class _Scrubbed:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(scrub(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -1,0 +1,66 @@
+"""What `prepare` can check without a GPU."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from turncredit.config import Config
+from turncredit.envs.driver import Driver, EnvironmentFailure
+from turncredit.episodes.chat import Chat
+from turncredit.episodes.forest import Task
+from turncredit.errors import TurncreditError
+from turncredit.stages.datasets import TaskSet
+from turncredit.stages.parts import make_method
+from turncredit.training.hub import context_limit, load_chat, load_tokenizer
+
+TRIAL_SECONDS = 10
+
+
+def check_fit(config: Config, driver: Driver) -> None:
+    environment, needs = driver.environment, make_method(config).needs
+    name = config.env.name
+    if "fork" in needs and environment.forking == "never":
+        raise TurncreditError(f"method {config.method} forks episodes, and {name} cannot be forked")
+    if "turn_scores" in needs and not environment.provides("score"):
+        raise TurncreditError(f"method {config.method} needs a score for each turn, and {name} has no score method")
+    if config.sft.steps and not environment.provides("demonstrate"):
+        raise TurncreditError(f"sft.steps is {config.sft.steps}, and {name} has no demonstrate method")
+    if config.rollout.cache_tokens < config.rollout.max_context_tokens:
+        raise TurncreditError("rollout.cache_tokens must be at least rollout.max_context_tokens")
+
+
+def check_model(config: Config, folder: Path) -> Chat:
+    limit = context_limit(folder)
+    if limit and config.rollout.max_context_tokens > limit:
+        raise TurncreditError(
+            f"{config.model} can be trained on {limit} tokens at most; lower rollout.max_context_tokens"
+        )
+    return load_chat(folder, load_tokenizer(folder), config)
+
+
+def try_tasks(config: Config, sets: Iterable[TaskSet], chat: Chat) -> None:
+    """Starts as many tasks as time allows, so that a bad row is met while its file can still be corrected."""
+    by_driver: dict[int, tuple[TaskSet, list[Task]]] = {}
+    for each in sets:
+        by_driver.setdefault(id(each.driver), (each, []))[1].extend(each.tasks)
+
+    async def in_turn() -> None:
+        for each, tasks in by_driver.values():
+            await _try(config, each.env.name, each.driver, chat, tasks)
+
+    asyncio.run(in_turn())
+
+
+async def _try(config: Config, name: str, driver: Driver, chat: Chat, tasks: Sequence[Task]) -> None:
+    deadline = time.monotonic() + TRIAL_SECONDS
+    for task in tasks:
+        try:
+            with driver.instance() as instance:
+                length = len(chat.prompt(*await instance.open(task), []))
+        except EnvironmentFailure as failure:
+            raise TurncreditError(f"{name} cannot start task {task.key!r}: {failure}") from failure
+        if length >= config.rollout.max_context_tokens:
+            raise TurncreditError(f"task {task.key!r} starts with {length} tokens; raise rollout.max_context_tokens")
+        if time.monotonic() > deadline or driver.environment.forking == "never":
+            break

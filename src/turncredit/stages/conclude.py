@@ -1,0 +1,44 @@
+"""Runs last, however the pipeline ended. A stage that was killed could not report that itself."""
+
+import json
+from contextlib import suppress
+
+from turncredit.errors import TurncreditError
+from turncredit.stages.run import OWNER, Record, Run, store_of
+from turncredit.tracking.store import is_s3
+
+
+def conclude(out: str, job: str) -> Record:
+    """Leaves alone a run that this job did not prepare: another job may be training in it."""
+    if not _prepared_by(out, job):
+        return {"note": "this run trained nothing; see prepare"}
+    run = Run.open(out)
+    if not run.store.has("promote"):
+        _fail(run)
+    summary = json.loads(run.home.read("summary.json") or b"{}") or run.record("promote")["summary"]
+    note = f"{summary['stage']} failed: {summary['error']}" if "error" in summary else f"the run {summary['status']}"
+    return {"metrics": {"succeeded": int(summary["status"] == "succeeded")}, "note": note}
+
+
+def _prepared_by(out: str, job: str) -> bool:
+    with suppress(TurncreditError):  # prepare has named the fault
+        if is_s3(out):
+            from turncredit.tracking.s3 import check_prefix
+
+            check_prefix(out)
+        return store_of(out).read(OWNER) == job.encode()
+    return False
+
+
+def _fail(run: Run) -> None:
+    from turncredit.tracking.tracker import reaching
+
+    stages = ["sft"] * run.warm_start + ["rollout", "evaluate-baseline", "evaluate-champion", "grpo", "evaluate-final"]
+    stage = next((each for each in stages if not run.store.has(each)), "promote")
+    if run.home.read("summary.json") is None:
+        run.write_failure(stage, "its process was killed or could not start, perhaps for lack of memory")
+    with reaching(run.tracker.client):
+        run.tracker.set_status("FAILED", None, stage)
+        for name in run.store.names(f"checkpoints/{stage}")[-1:]:
+            with run.store.fetch(name, "progress.json") as folder:
+                run.tracker.log_curves(stage, json.loads((folder / "progress.json").read_text())["history"])

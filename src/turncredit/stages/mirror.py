@@ -1,0 +1,44 @@
+"""Copies a finished stage's record to MLflow. The store holds the truth, so this can be done late, or again."""
+
+import time
+from typing import TYPE_CHECKING
+
+from turncredit.episodes.files import read_forest
+from turncredit.seeds import digest
+
+if TYPE_CHECKING:
+    from turncredit.stages.run import Record, Run
+
+_MIRRORED = "turncredit.record"
+
+
+def mirror(run: "Run", stage: str) -> None:
+    tracker, record = run.tracker, run.record(stage)
+    child = tracker.child(stage, int((time.time() - record["seconds"]) * 1000)).info.run_id
+    if tracker.client.get_run(child).data.tags.get(_MIRRORED) == digest(record):
+        return
+    if "history" in record:
+        tracker.log_curves(stage, record["history"])
+    if metrics := metrics_of(record):
+        tracker.log(stage, metrics)
+    tracker.log_datasets(child, [run.datasets[name] for name in _datasets(record, stage) if name in run.datasets])
+    traces = run.config.mlflow.traces
+    if stage in ("rollout", "evaluate-final") and traces and (traces is True or run.config.env.name in traces):
+        from turncredit.tracking.traces import log_traces
+
+        with run.store.fetch(stage, "episodes.jsonl.gz") as folder:
+            log_traces(tracker, stage, read_forest(folder / "episodes.jsonl.gz"))
+    tracker.client.set_tag(child, "turncredit.store", run.store.uri(stage))
+    tracker.set_status("FINISHED", stage)
+    tracker.client.set_tag(child, _MIRRORED, digest(record))
+
+
+def metrics_of(record: "Record") -> dict[str, float]:
+    guards = record.get("guards", {})
+    return {**record.get("metrics", {}), **{f"guard/{name}": g["metrics"]["success"] for name, g in guards.items()}}
+
+
+def _datasets(record: "Record", stage: str) -> list[str]:
+    if stage.startswith("evaluate"):
+        return ["held_out", *(f"guard-{name}" for name in record.get("guards", ()))]
+    return [] if stage in ("prepare", "promote") else ["training"]

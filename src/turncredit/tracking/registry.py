@@ -1,0 +1,138 @@
+"""MLflow's model registry."""
+
+import json
+import re
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
+from mlflow.entities import LoggedModelInput, LoggedModelOutput, Metric
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from turncredit.errors import TurncreditError
+from turncredit.tracking.lease import lease
+from turncredit.tracking.tracker import PREFIX, Tracker, tagged
+
+# Longer than MLflow's client goes on retrying one request, so that a late write cannot land after a takeover.
+STALE_SECONDS = 1200.0
+_LOCK = f"{PREFIX}lock."
+
+
+def uri_of(version: ModelVersion) -> str:
+    return f"models:/{version.name}/{version.version}"
+
+
+def facts_of(version: ModelVersion) -> dict[str, str]:
+    return {key.removeprefix(PREFIX): value for key, value in version.tags.items() if key.startswith(PREFIX)}
+
+
+def find_version(client: MlflowClient, name: str, alias: str) -> ModelVersion | None:
+    """`alias` may also be a version's number."""
+    try:
+        if alias.isdigit():
+            return client.get_model_version(name, alias)
+        aliases = client.get_registered_model(name).aliases
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
+    return client.get_model_version(name, aliases[alias]) if alias in aliases else None
+
+
+def find_uri(client: MlflowClient, uri: str) -> ModelVersion | None:
+    if not (match := re.fullmatch(r"models:/([^/@]+)[/@]([^/@]+)", uri)):
+        raise TurncreditError(f"{uri} should be models:/NAME@ALIAS or models:/NAME/VERSION")
+    return find_version(client, match[1], match[2])
+
+
+def resolve_version(client: MlflowClient, uri: str) -> ModelVersion:
+    if not (version := find_uri(client, uri)):
+        raise TurncreditError(f"{uri} is not in the MLflow registry; set MLFLOW_TRACKING_URI to the one that has it")
+    return version
+
+
+def download(client: MlflowClient, version: ModelVersion, folder: Path) -> None:
+    source = client.get_model_version_download_uri(version.name, version.version)
+    files = Path(download_artifacts(source, dst_path=str(folder / ".download"), tracking_uri=client.tracking_uri))
+    for path in list(files.iterdir()):
+        path.rename(folder / path.name)
+
+
+def read_json(client: MlflowClient, run_id: str, file: str) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        return json.loads(Path(client.download_artifacts(run_id, file, folder)).read_text())
+
+
+def tried(client: MlflowClient, name: str, inputs: str, champion: str) -> str | None:
+    """A version that was trained on these inputs, and that is the champion or was judged against it."""
+    for version in client.search_model_versions(f"name = '{name}' and tags.`{PREFIX}inputs` = '{inputs}'"):
+        judged = version.tags.get("verdict") in ("better", "not_better")
+        if judged and champion in (uri_of(version), facts_of(version).get("champion", "")):
+            return uri_of(version)
+    return None
+
+
+def registered_by(tracker: Tracker, steps: int) -> ModelVersion | None:
+    versions = tracker.client.search_model_versions(f"run_id = '{tracker.run_id}'")
+    return next((version for version in versions if facts_of(version).get("steps") == str(steps)), None)
+
+
+def register(
+    tracker: Tracker, name: str, folder: Path, steps: int, facts: Mapping[str, str], metrics: Mapping[str, float]
+) -> ModelVersion:
+    """Logs the model as the training stage's output, and makes a version of it."""
+    client, tags = tracker.client, tagged({**facts, "steps": str(steps)})
+    logged = client.create_logged_model(
+        tracker.experiment_id, name.replace(".", "-"), tracker.run_id, tags, model_type="agent"
+    )
+    model = logged.model_id
+    try:
+        client.log_model_artifacts(model, str(folder))
+    except Exception:
+        client.finalize_logged_model(model, "FAILED")
+        raise
+    client.finalize_logged_model(model, "READY")
+    now, training = int(time.time() * 1000), tracker.child("grpo").info.run_id
+    client.log_batch(tracker.run_id, [Metric(key, value, now, steps, model) for key, value in metrics.items()])
+    parent = find_uri(client, facts["parent"]) if facts.get("parent") else None
+    used = parent and facts_of(parent).get("logged_model")  # a version that is fetched by name has no model_id
+    for run_id in (tracker.run_id, training):
+        client.log_outputs(run_id, [LoggedModelOutput(model, steps)])
+        if used:
+            client.log_inputs(run_id, models=[LoggedModelInput(used)])
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    tags, link = tags | tagged({"logged_model": model}), facts.get("kubeflow_url") or None
+    # By its location: an SQLite store would look `models:/ID` up in the process's default store, and not in its own.
+    return client.create_model_version(name, logged.artifact_location, tracker.run_id, tags, link, model_id=model)
+
+
+def alias_lock(client: MlflowClient, version: ModelVersion) -> AbstractContextManager[None]:
+    """Kept in the registry itself, so it holds between runs that share nothing else. A retry resumes its own."""
+    return lease(_Tags(client, version.name), str(version.version), STALE_SECONDS)
+
+
+@dataclass(frozen=True)
+class _Tags:
+    client: MlflowClient
+    model: str
+
+    def read(self) -> dict[str, str]:
+        tags = self.client.get_registered_model(self.model).tags
+        return {key.removeprefix(_LOCK): value for key, value in tags.items() if key.startswith(_LOCK)}
+
+    def put(self, name: str, value: str) -> None:
+        self.client.set_registered_model_tag(self.model, _LOCK + name, value)
+
+    def remove(self, name: str) -> None:
+        self.client.delete_registered_model_tag(self.model, _LOCK + name)

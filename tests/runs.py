@@ -1,0 +1,72 @@
+"""The stages, called as plain functions in the pipeline's order."""
+
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from toy_envs import settings
+from turncredit.config import load_config
+from turncredit.sampling.shard import Shard, shard_names
+from turncredit.stages import progress
+from turncredit.stages.evaluate import evaluate, evaluate_shard
+from turncredit.stages.grpo import grpo
+from turncredit.stages.prepare import prepare
+from turncredit.stages.promote import promote
+from turncredit.stages.rollout import rollout, rollout_shard
+from turncredit.stages.sft import sft
+from turncredit.training.hub import fetch_model
+
+LEARNS = {"train__steps": 25, "train__learning_rate": 5e-3, "train__kl": 0.01, "train__checkpoint_seconds": 999}
+
+
+def prepared(out, model, job="", **changes):
+    return prepare(load_config("demo", settings(model, **changes)), str(out), job)
+
+
+def begin(out, model, shards=1, **changes):
+    """A run that is ready for `grpo`."""
+    run = prepared(out, model, **changes)
+    sft(run)
+    for shard in shard_names(shards):
+        rollout_shard(run, Shard.parse(shard))
+    rollout(run, shard_names(shards))
+    return run
+
+
+def train(run):
+    grpo(run)
+    return run
+
+
+def evaluate_roles(run, *roles, shards=1):
+    for role in roles:
+        for shard in shard_names(shards):
+            evaluate_shard(run, role, Shard.parse(shard))
+        evaluate(run, role, shard_names(shards))
+
+
+def evaluated(run, shards=1):
+    evaluate_roles(train(run), "baseline", "champion", "final", shards=shards)
+    return run
+
+
+def finish(run, shards=1):
+    return promote(evaluated(run, shards))["summary"]
+
+
+def weights(model):
+    return load_file(next(Path(fetch_model(str(model))).glob("*.safetensors")))
+
+
+def history(run):
+    return [step | {"seconds": 0} for step in run.record("grpo")["history"]]
+
+
+def after_each_step(monkeypatch, action):
+    finish_step = progress.Progress.finish_step
+
+    def hooked(self, metrics):
+        finish_step(self, metrics)
+        action(self.step)
+
+    monkeypatch.setattr(progress.Progress, "finish_step", hooked)
