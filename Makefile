@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A script that is called as `SCRIPT IMAGE.tar... -- COMMAND`. docs/architecture.md says what it must provide.
+CLUSTER ?= ../shared/platform/one-node-cluster.sh
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-cluster lint bench pipelines images
 
 install: .venv/installed
 
@@ -17,6 +19,9 @@ demo: install
 test: install
 	$(BIN)/pytest
 
+test-cluster: install
+	CLUSTER=$(CLUSTER) tests/cluster/run.sh
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -25,3 +30,9 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/grpo_step.py
+
+pipelines: install
+	$(BIN)/turncredit compile
+
+images: install
+	images/publish.sh "$(REGISTRY)" $(COMPILE_OPTIONS)

@@ -1,0 +1,147 @@
+"""The installed pipeline, as real Pods that share nothing but S3 and MLflow."""
+
+import json
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import mlflow
+import pytest
+import torch
+import transformers
+import yaml
+
+from backend import Failed, PipelineRun, get, kubectl
+from runs import LEARNS
+from services import S3_KEYS, S3_SECRET, s3_client, until
+from toy_envs import settings
+from turncredit.config import load_config
+from turncredit.stages.run import Run
+from turncredit.tracking import events
+from turncredit.tracking.lineage import chain
+
+IMAGE = "localhost/turncredit-derived:test"
+TEACHER_KEY = "marker-teacher-key"
+SEED = 2**53 + 1
+
+
+@pytest.fixture
+def client(hosts, monkeypatch, tmp_path):
+    port = kubectl("get", "service", "turncredit-s3", "--output=jsonpath={.spec.ports[0].port}")
+    for name, value in (S3_KEYS | {"AWS_ENDPOINT_URL": f"http://{hosts['turncredit-s3']}:{port}"}).items():
+        monkeypatch.setenv(name, value)
+    forwarding = ["kubectl", "port-forward", "service/turncredit-mlflow", "5000"]
+    with subprocess.Popen(forwarding) as process:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://localhost:5000")
+        yield mlflow.MlflowClient()
+        process.kill()
+
+
+@pytest.fixture(scope="module")
+def bucket(hosts, tiny_folder):
+    """Holds the model, the tasks and the config."""
+    put = partial(s3_client(f"http://{hosts['turncredit-s3']}:8333").put_object, Bucket="turncredit")
+    for path in tiny_folder.iterdir():
+        until(lambda path=path: put(Key=f"models/tiny/{path.name}", Body=path.read_bytes()))
+    changes = LEARNS | {"env__name": "toy_envs:Graded", "evaluate__temperature": 1, "seed": SEED}
+    config = load_config("demo", settings("unset", **changes, device="auto"))
+    put(Key="weekly.yaml", Body=yaml.safe_dump(config.model_dump()))
+    add_tasks(put, 0)
+    return put
+
+
+def add_tasks(put, week):
+    rows = (json.dumps({"key": f"task-{number}"}) for number in range(80 * week, 80 * week + 80))
+    put(Key=f"tasks/week-{week}.jsonl", Body="\n".join(rows))
+
+
+@pytest.fixture
+def start(hosts, bucket):
+    (version,) = get("pipelineversions")["items"]
+    form = {
+        "config": "s3://turncredit/weekly.yaml",
+        "model": "s3://turncredit/models/tiny",
+        "data": "s3://turncredit/tasks/",
+    }
+    return lambda **inputs: PipelineRun(
+        version, hosts, **form | {"image": IMAGE, "gpu_image": IMAGE, "memory": "1Gi"} | inputs
+    )
+
+
+def steps_in(log):
+    return [event["step"] for line in log.splitlines() if "step" in (event := events.parse(line) or {})]
+
+
+def test_weekly_retraining_survives_a_deleted_pod_follows_the_champion_and_skips_when_nothing_changed(
+    start, client, bucket, tmp_path
+):
+    weekly = {"model_name": "weekly", "from_champion": True, "skip_unchanged": True, "shards": 2}
+    # The node's GPUs are pretend ones, so the stages that hold them compute on its CPU.
+    slow = "env.name=toy_envs:Slow device=cpu train.checkpoint_seconds=0"
+    first = start(overrides=f"{slow} train.steps=10", **weekly)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(first.run)
+        until(lambda: running.done() or 4 in steps_in(kubectl("logs", first.of("grpo")[0].name)), 600)
+        if not running.done():
+            kubectl("delete", "pod", first.of("grpo")[0].name, "--grace-period=1")
+        running.result()
+    _, resumed = first.of("grpo")
+    assert 3 <= steps_in(resumed.log)[0] < 10 and steps_in(resumed.log)[-1] == 10
+    run = Run.open(f"s3://turncredit/runs/{first.id}")
+    assert (run.config.seed, run.config.train.learning_rate) == (SEED, 5e-3)
+    assert sorted(each.step for each in client.get_metric_history(run.mlflow_run_id, "grpo/reward")) == [*range(1, 11)]
+    assert first.of("promote")[0].outputs["parameterValues"] == {"registered": "models:/weekly/1", "promoted": True}
+
+    assert [len(first.of(stage)) for stage in ("sft", "rollout-shard", "evaluate-shard")] == [1, 2, 4]
+    for attempt in first.attempts:
+        on_gpu = attempt.stage in ("sft", "rollout-shard", "evaluate-shard", "grpo")
+        held = attempt.spec["containers"][0]["resources"].get("limits"), attempt.spec["nodeSelector"]
+        assert held == (({"nvidia.com/gpu": "1"}, {"pool": "a100"}) if on_gpu else (None, {}))
+        assert [each["key"] for each in attempt.spec["tolerations"]] == ["nvidia.com/gpu"] * on_gpu
+        if attempt.outputs:
+            assert attempt.outputs["artifacts"]["metrics"]["artifacts"][0]["metadata"] and "## " in attempt.summary
+    assert f"/runs/{run.mlflow_run_id})" in resumed.summary
+    assert client.get_model_version("weekly", "1").run_link.endswith(f"/pipeline/#/runs/details/{first.id}")
+
+    add_tasks(bucket, 1)
+    weekly |= {"gpus": "0", "shards": 1, "overrides": "mlflow.traces=true"}
+    second = start(**weekly).run()
+    assert not second.of("sft") and not any(attempt.spec["nodeSelector"] for attempt in second.attempts)
+    links = chain(client, "models:/weekly@champion")
+    assert [(link["model"], link.get("kubeflow_run")) for link in links[:2]] == [
+        ("models:/weekly/2", second.id),
+        ("models:/weekly/1", first.id),
+    ]
+    assert links[2]["model"].startswith("s3://turncredit/models/tiny@") and links[0]["image"] == IMAGE
+    assert len(client.search_traces(locations=[run.tracker.experiment_id])) == 16
+    files = mlflow.artifacts.download_artifacts("models:/weekly@champion", dst_path=str(tmp_path))
+    assert torch.isfinite(transformers.AutoModelForCausalLM.from_pretrained(files).lm_head.weight).all()
+
+    assert [attempt.stage for attempt in start(**weekly).run().attempts] == ["prepare", "conclude"]
+
+
+def test_a_stage_that_holds_a_gpu_and_sees_none_stops_and_the_run_says_failed(start, client):
+    run = start(model_name="no-gpu")
+    with pytest.raises(Failed, match="sft: device is cuda, but this process sees no GPU"):
+        run.run()
+    assert [attempt.stage for attempt in run.attempts] == ["prepare", "sft", "conclude"]
+    assert client.get_run(Run.open(f"s3://turncredit/runs/{run.id}").mlflow_run_id).info.status == "FAILED"
+
+
+def test_tools_get_their_secret_and_no_pod_shows_it(start):
+    kubectl("create", "secret", "generic", "my-tools", f"--from-literal=TEACHER_API_KEY={TEACHER_KEY}")
+    overrides = shlex.join(["env.name=toy_envs:Careless", "env.options.flag=/", "sft.steps=0"])
+    run = start(gpus="0", secret="my-tools", overrides=overrides)
+    with pytest.raises(Failed, match=r"rollout: 16 of 16 episodes failed.*401 for \['\*\*\*', '\*\*\*'"):
+        run.run()
+    assert not any(marker in repr(run.attempts) for marker in (TEACHER_KEY, S3_SECRET))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "error"),
+    [({"out": "s3://missing/run"}, "the bucket does not exist"), ({"secret": "typo"}, "there is no Secret typo")],
+)
+def test_a_wrong_bucket_or_secret_fails_in_prepare_by_name(start, inputs, error):
+    with pytest.raises(Failed, match=f"prepare: .*{error}"):
+        start(**inputs).run()
