@@ -78,7 +78,7 @@ components:
                 componentInputParameter: pipelinechannel--run
           retryPolicy:
             backoffDuration: 30s
-            backoffFactor: 1.5
+            backoffFactor: 2.0
             backoffMaxDuration: 2592000s
             maxRetryCount: 5
           taskInfo:
@@ -128,7 +128,7 @@ components:
                 componentInputParameter: pipelinechannel--prepare-evaluate_shards
           retryPolicy:
             backoffDuration: 30s
-            backoffFactor: 1.5
+            backoffFactor: 2.0
             backoffMaxDuration: 2592000s
             maxRetryCount: 5
           taskInfo:
@@ -155,7 +155,7 @@ components:
                 componentInputParameter: pipelinechannel--prepare-evaluate_shards
           retryPolicy:
             backoffDuration: 30s
-            backoffFactor: 1.5
+            backoffFactor: 2.0
             backoffMaxDuration: 2592000s
             maxRetryCount: 5
           taskInfo:
@@ -297,7 +297,7 @@ components:
                 componentInputParameter: pipelinechannel--prepare-run
           retryPolicy:
             backoffDuration: 30s
-            backoffFactor: 1.5
+            backoffFactor: 2.0
             backoffMaxDuration: 2592000s
             maxRetryCount: 5
           taskInfo:
@@ -319,7 +319,7 @@ components:
                 componentInputParameter: pipelinechannel--prepare-run
           retryPolicy:
             backoffDuration: 30s
-            backoffFactor: 1.5
+            backoffFactor: 2.0
             backoffMaxDuration: 2592000s
             maxRetryCount: 5
           taskInfo:
@@ -343,7 +343,7 @@ components:
                 componentInputParameter: pipelinechannel--prepare-rollout_shards
           retryPolicy:
             backoffDuration: 30s
-            backoffFactor: 1.5
+            backoffFactor: 2.0
             backoffMaxDuration: 2592000s
             maxRetryCount: 5
           taskInfo:
@@ -706,7 +706,7 @@ components:
                 componentInputParameter: pipelinechannel--prepare-rollout_shards-loop-item
           retryPolicy:
             backoffDuration: 30s
-            backoffFactor: 1.5
+            backoffFactor: 2.0
             backoffMaxDuration: 2592000s
             maxRetryCount: 5
           taskInfo:
@@ -779,7 +779,7 @@ components:
                 componentInputParameter: pipelinechannel--prepare-evaluate_shards-loop-item
           retryPolicy:
             backoffDuration: 30s
-            backoffFactor: 1.5
+            backoffFactor: 2.0
             backoffMaxDuration: 2592000s
             maxRetryCount: 5
           taskInfo:
@@ -852,7 +852,7 @@ components:
                 componentInputParameter: pipelinechannel--prepare-evaluate_shards-loop-item
           retryPolicy:
             backoffDuration: 30s
-            backoffFactor: 1.5
+            backoffFactor: 2.0
             backoffMaxDuration: 2592000s
             maxRetryCount: 5
           taskInfo:
@@ -1779,7 +1779,8 @@ root:
         parameterType: STRING
       secret:
         defaultValue: turncredit-tools
-        description: A Secret whose keys your tools get as environment variables.
+        description: A Secret whose keys your tools get as variables. Not empty, and
+          with no dot in its name.
         isOptional: true
         parameterType: STRING
       shards:

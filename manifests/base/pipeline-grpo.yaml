@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-grpo-c4315e5aae
+  name: turncredit-grpo-2d17bc1e72
 spec:
   description: Trains a tool-using agent by GRPO, and promotes it if it beats the
     champion on held-out tasks.
-  displayName: turncredit-grpo-c4315e5aae
+  displayName: turncredit-grpo-2d17bc1e72
   pipelineName: turncredit-grpo
   pipelineSpec:
     components:
@@ -79,7 +79,7 @@ spec:
                     componentInputParameter: pipelinechannel--run
               retryPolicy:
                 backoffDuration: 30s
-                backoffFactor: 1.5
+                backoffFactor: 2.0
                 backoffMaxDuration: 2592000s
                 maxRetryCount: 5
               taskInfo:
@@ -129,7 +129,7 @@ spec:
                     componentInputParameter: pipelinechannel--prepare-evaluate_shards
               retryPolicy:
                 backoffDuration: 30s
-                backoffFactor: 1.5
+                backoffFactor: 2.0
                 backoffMaxDuration: 2592000s
                 maxRetryCount: 5
               taskInfo:
@@ -156,7 +156,7 @@ spec:
                     componentInputParameter: pipelinechannel--prepare-evaluate_shards
               retryPolicy:
                 backoffDuration: 30s
-                backoffFactor: 1.5
+                backoffFactor: 2.0
                 backoffMaxDuration: 2592000s
                 maxRetryCount: 5
               taskInfo:
@@ -298,7 +298,7 @@ spec:
                     componentInputParameter: pipelinechannel--prepare-run
               retryPolicy:
                 backoffDuration: 30s
-                backoffFactor: 1.5
+                backoffFactor: 2.0
                 backoffMaxDuration: 2592000s
                 maxRetryCount: 5
               taskInfo:
@@ -320,7 +320,7 @@ spec:
                     componentInputParameter: pipelinechannel--prepare-run
               retryPolicy:
                 backoffDuration: 30s
-                backoffFactor: 1.5
+                backoffFactor: 2.0
                 backoffMaxDuration: 2592000s
                 maxRetryCount: 5
               taskInfo:
@@ -344,7 +344,7 @@ spec:
                     componentInputParameter: pipelinechannel--prepare-rollout_shards
               retryPolicy:
                 backoffDuration: 30s
-                backoffFactor: 1.5
+                backoffFactor: 2.0
                 backoffMaxDuration: 2592000s
                 maxRetryCount: 5
               taskInfo:
@@ -707,7 +707,7 @@ spec:
                     componentInputParameter: pipelinechannel--prepare-rollout_shards-loop-item
               retryPolicy:
                 backoffDuration: 30s
-                backoffFactor: 1.5
+                backoffFactor: 2.0
                 backoffMaxDuration: 2592000s
                 maxRetryCount: 5
               taskInfo:
@@ -780,7 +780,7 @@ spec:
                     componentInputParameter: pipelinechannel--prepare-evaluate_shards-loop-item
               retryPolicy:
                 backoffDuration: 30s
-                backoffFactor: 1.5
+                backoffFactor: 2.0
                 backoffMaxDuration: 2592000s
                 maxRetryCount: 5
               taskInfo:
@@ -853,7 +853,7 @@ spec:
                     componentInputParameter: pipelinechannel--prepare-evaluate_shards-loop-item
               retryPolicy:
                 backoffDuration: 30s
-                backoffFactor: 1.5
+                backoffFactor: 2.0
                 backoffMaxDuration: 2592000s
                 maxRetryCount: 5
               taskInfo:
@@ -1792,7 +1792,8 @@ spec:
             parameterType: STRING
           secret:
             defaultValue: turncredit-tools
-            description: A Secret whose keys your tools get as environment variables.
+            description: A Secret whose keys your tools get as variables. Not empty,
+              and with no dot in its name.
             isOptional: true
             parameterType: STRING
           shards:

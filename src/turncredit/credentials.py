@@ -2,10 +2,11 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 _SECRET_NAME = re.compile(r"SECRET|PASSWORD|PASSWD|COOKIE|(^|_)(TOKEN|KEY|APIKEY)$", re.IGNORECASE)
-_PUBLIC_NAME = re.compile(r"(^|_)(USER|USERNAME|REGION|HOST|URL|URI|FILE|PATH)$", re.IGNORECASE)
+_PUBLIC_NAME = re.compile(r"(^|_)(USER|USERNAME|NAME|ID|REGION|HOST|URL|URI|FILE|PATH)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s]+)@")
 # A shorter value would match ordinary words.
 SHORTEST = 8
@@ -16,9 +17,10 @@ def export(folder: Path, secret: bool) -> None:
     """Makes an environment variable of each key of a mounted Secret or ConfigMap. A key such as ca.crt stays a file."""
     for path in folder.glob("*"):
         if path.name.isidentifier():
-            os.environ[path.name] = path.read_text().rstrip("\r\n")
-            if secret:
-                _mounted.add(path.name)
+            with suppress(ValueError):  # it is binary, so it too stays a file
+                os.environ[path.name] = path.read_text(encoding="utf-8").rstrip("\r\n")
+                if secret:
+                    _mounted.add(path.name)
 
 
 def scrub(text: str) -> str:
@@ -31,4 +33,9 @@ def scrub(text: str) -> str:
     for value in sorted(values, key=len, reverse=True):
         if len(value) >= SHORTEST:
             text = text.replace(value, "***")
+    return without_passwords(text)
+
+
+def without_passwords(text: str) -> str:
+    """For names and addresses that are read back, which a secret that happens to match must not break."""
     return _URL_PASSWORD.sub(r"\1***@", text)

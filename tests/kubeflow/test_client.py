@@ -35,7 +35,7 @@ INPUTS = build_grpo(Site()).component_spec.inputs
 
 def conform(value, kind):
     if kind in TYPES:
-        assert isinstance(value, TYPES[kind]) or (kind == "str" and isinstance(value, int)), (value, kind)  # an int64
+        assert isinstance(value, TYPES[kind]), (value, kind)
     elif hasattr(model := getattr(api, kind), "allowable_values"):
         assert value in model.allowable_values
     else:
@@ -146,7 +146,7 @@ def test_schedule_on_multi_user_kubeflow_with_a_token_and_a_private_authority(ku
             }
         },
         "service_account": "turncredit",
-        "max_concurrency": 1,
+        "max_concurrency": "1",
         "no_catchup": True,
         "mode": "ENABLE",
         "trigger": {"cron_schedule": {"cron": "0 0 3 * * mon"}},

@@ -38,6 +38,7 @@ def test_a_config_is_read_from_s3_as_it_was_saved(s3):
         ({"shards": 0}, "shards"),
         ({"memory": "64"}, "64Gi"),
         ({"secret": "typo"}, "no Secret"),
+        ({"secret": "my.tools"}, "no dot"),
     ],
 )
 def test_a_bad_resource_is_named(given, error, monkeypatch, tmp_path):
@@ -75,6 +76,7 @@ def test_a_mounted_secret_becomes_variables_that_are_scrubbed(tmp_path, monkeypa
     }
     for name, value in keys.items():
         (tmp_path / name).write_text(value)
+    (tmp_path / "keytab").write_bytes(b"\x05\xff")
     credentials.export(tmp_path, secret=True)
     assert credentials.os.environ.keys() == keys.keys() - {"ca.crt"}
     assert (
@@ -88,3 +90,14 @@ def test_what_a_tool_wrote_stays_text_in_the_summary(tmp_path):
     pod.show(None, {"rollout": record}, metrics, summary)
     (line,) = (line for line in (tmp_path / "summary").read_text().splitlines() if "img" in line or "![" in line)
     assert line.startswith("    ") and metrics.metadata == {"reward": 0.5}
+
+
+@pytest.mark.parametrize("ours", ["http://plugin/", "http://another"])
+def test_the_mlflow_plugins_run_and_token_are_used_only_on_its_own_server(tmp_path, monkeypatch, ours):
+    plugin = {"MLFLOW_RUN_ID": "run", "MLFLOW_TRACKING_TOKEN": "token"}
+    monkeypatch.setattr("os.environ", plugin | {"MLFLOW_TRACKING_URI": "http://plugin"})
+    for name in ("SETTINGS", "CREDENTIALS", "TOOLS"):
+        monkeypatch.setattr(pod, name, tmp_path)
+    (tmp_path / "MLFLOW_TRACKING_URI").write_text(ours)
+    pod.take_settings()
+    assert pod.os.environ == {"MLFLOW_TRACKING_URI": ours} | (plugin if "plugin" in ours else {})

@@ -119,6 +119,7 @@ def test_gpu_stages_have_what_a_gpu_node_needs_and_cpu_stages_hold_no_gpu(spec):
             assert mounts["/dev/shm"]["medium"] == "Memory"
             assert task["retryPolicy"]["maxRetryCount"] == 5
             assert int(task["retryPolicy"]["backoffMaxDuration"].rstrip("s")) > 7 * 86400  # counted from the start
+            assert task["retryPolicy"]["backoffFactor"].is_integer()  # or Argo fails at the first retry
             assert "policy" not in task["retryPolicy"]  # which a 2.17 backend refuses
 
 

@@ -86,8 +86,9 @@ def test_retrainings_follow_the_champion_and_a_worse_one_is_not_promoted(
     ]
 
 
-def test_a_run_is_skipped_only_while_nothing_has_changed(s3, client, name, weekly, add_tasks, tiny_folder):
-    weekly |= {"retrain__skip_unchanged": "true"}
+def test_a_run_is_skipped_only_while_nothing_has_changed(s3, client, name, weekly, add_tasks, tiny_folder, monkeypatch):
+    monkeypatch.setenv("CARELESS_PASSWORD", name)  # which must not be scrubbed out of what is read back
+    weekly |= {"retrain__skip_unchanged": "true", "mlflow__alias": "'2027'"}  # nor this taken for a version
     assert finish(begin(f"{s3}/runs/1", tiny_folder, **weekly))["promoted"]
     assert prepared(f"{s3}/runs/2", tiny_folder, **weekly) is None
     summary = json.loads(open_store(s3).read("runs/2/summary.json"))
@@ -99,6 +100,7 @@ def test_a_run_is_skipped_only_while_nothing_has_changed(s3, client, name, weekl
 
 
 def test_a_held_out_task_that_any_ancestor_trained_on_is_refused(s3, client, name, weekly, add_tasks, tiny_folder):
+    add_tasks("tasks/twins.jsonl", range(40), key="twin-{}")
     finish(begin(f"{s3}/runs/1", tiny_folder, **weekly))
     add_tasks("other.jsonl", range(100, 140))
     other = {"env__data": f"{s3}/other.jsonl", "train__steps": 1, "rollout__temperature": 2}

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import uuid
 
 import pytest
@@ -131,6 +132,17 @@ def test_the_exit_task_fails_a_run_whose_training_was_killed(s3, client, tiny_fo
     assert json.loads(run.home.read("summary.json"))["status"] == "failed"
     assert run.store.names("checkpoints/grpo") == ["checkpoints/grpo/step-00000003"]
     assert not client.search_model_versions(f"run_id = '{run.mlflow_run_id}'")
+
+
+def test_the_exit_task_finishes_a_promotion_that_was_killed_after_its_verdict(
+    s3, client, tiny_folder, own, monkeypatch
+):
+    run = begin(s3, tiny_folder, job="this", train__steps=1, **own)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("turncredit.stages.promote.render_report", lambda *_: sys.exit())
+        finish(run)
+    assert conclude(s3, "this")["note"] == "the run succeeded" and run.home.read("report.html")
+    assert client.get_run(run.mlflow_run_id).info.status == "FINISHED"
 
 
 def test_a_run_joins_the_one_that_kubeflows_mlflow_plugin_made(s3, client, tiny_folder, own, monkeypatch):

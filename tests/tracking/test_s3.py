@@ -136,6 +136,22 @@ def test_a_live_holder_keeps_the_lock_and_one_that_was_taken_over_cannot_commit(
     assert read(successor) == {"weights": b"new"}
 
 
+def test_an_upload_that_stalls_past_a_takeover_does_not_replace_its_successors_file(s3, through, monkeypatch):
+    successor, once = S3Store(s3), [True]
+
+    def stall(send, method, path, body):
+        if "partNumber=2" in path and once and once.pop():
+            monkeypatch.setattr(s3_store, "STALE_SECONDS", 0.3)
+            with successor.lock("grpo"):
+                publish(successor, {"weights": b"new"})
+        return send()
+
+    monkeypatch.setattr(s3_store, "STALE_SECONDS", 600)
+    with through(stall) as stalled, stalled.lock("grpo"), pytest.raises(TurncreditError, match="taken over"):
+        publish(stalled, {"weights": bytes(PART_BYTES + 1)})
+    assert read(successor) == {"weights": b"new"}
+
+
 def test_a_prefix_is_not_confused_with_its_neighbours(s3, put, tmp_path):
     for name in ("tasks/a.jsonl", "tasks/day 2/b.jsonl", "tasks-old/c.jsonl", "tasks.jsonl"):
         put(name, name.encode())

@@ -75,7 +75,7 @@ def schedule(
     server: Server, name: str, cron: str, inputs: dict[str, Any], site: Site | None = None, replace: bool = False
 ) -> str:
     """Each run starts from the champion, none overlaps another, and missed ones are not made up for."""
-    trigger = {"cron_expression": kfp_cron(cron), "max_concurrency": 1, "no_catchup": True}
+    trigger = {"cron_expression": kfp_cron(cron), "max_concurrency": "1", "no_catchup": True}
     with _session(server, site) as (client, job):
         named = json.dumps({"predicates": [{"operation": "EQUALS", "key": "display_name", "stringValue": name}]})
         found = client.list_recurring_runs(page_size=200, experiment_id=job["experiment_id"], filter=named)

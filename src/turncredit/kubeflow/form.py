@@ -37,6 +37,8 @@ def check_resources(gpus: str = "1", shards: int = 1, memory: str = "1Gi", secre
         raise TurncreditError(f"shards should be from 1 to {MAX_SHARDS}, but is {shards}")
     if not re.fullmatch(r"[0-9]+(\.[0-9]+)?[MGT]i?", memory):
         raise TurncreditError(f"memory should be written as in 64Gi, but is {memory!r}")
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", secret) or secret in (pod.SETTINGS_MAP, pod.OWN_SECRET):
+        raise TurncreditError(f"secret should be a Secret of your own with no dot in its name, but is {secret!r}")
     if links.in_pod() and secret != DEFAULT_SECRET and not any(pod.TOOLS.glob("[!.]*")):
         raise TurncreditError(f"secret: there is no Secret {secret} in this namespace, or it is empty")
 

@@ -58,7 +58,7 @@ def build_grpo(site: Site) -> Any:
             gpus: GPUs for a training stage, which uses one so far. 0 runs everything on CPU nodes.
             shards: Pods for rollout and for each evaluation. Each takes one GPU.
             memory: The memory that each GPU stage requests.
-            secret: A Secret whose keys your tools get as environment variables.
+            secret: A Secret whose keys your tools get as variables. Not empty, and with no dot in its name.
             out: The s3:// URI of an earlier run, to resume it. Empty starts a new one.
             image: The image for CPU stages.
             gpu_image: The image for GPU stages.

@@ -21,16 +21,18 @@ if TYPE_CHECKING:
 
     from turncredit.stages.run import Record, Run
 
+SETTINGS_MAP, OWN_SECRET = "turncredit-settings", "turncredit-credentials"
 # Later ones win. Each Secret and ConfigMap is mounted, since KFP can pass as variables only keys that it is told.
 SETTINGS, CREDENTIALS, TOOLS = (Path("/etc/turncredit", name) for name in ("settings", "credentials", "tools"))
+_URI = "MLFLOW_TRACKING_URI"
+_PLUGIN = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "MLFLOW_WORKSPACE", "MLFLOW_TRACKING_")
 
 
 @contextmanager
 def entered() -> Iterator[None]:
     """Import a stage inside this: libraries read their variables as they load."""
     if links.in_pod():
-        for folder in (SETTINGS, CREDENTIALS, TOOLS):
-            export(folder, secret=folder != SETTINGS)
+        take_settings()
     sys.stdout, sys.stderr = _Scrubbed(sys.stdout), _Scrubbed(sys.stderr)
     logging.basicConfig(level=logging.WARNING, force=True)  # KFP's level would log every request
     try:
@@ -38,8 +40,19 @@ def entered() -> Iterator[None]:
     except Exception as error:
         if links.in_pod():
             with suppress(OSError):
-                Path("/dev/termination-log").write_text(one_line(error))  # the UI shows it on the failed step
+                Path("/dev/termination-log").write_text(one_line(error))  # kubectl and Argo show it
         raise
+
+
+def take_settings() -> None:
+    """If they name another MLflow than Kubeflow's plugin does, the plugin's run and credentials are not for it."""
+    before = {name: value for name, value in os.environ.items() if name.startswith(_PLUGIN)}
+    for folder in (SETTINGS, CREDENTIALS, TOOLS):
+        export(folder, secret=folder != SETTINGS)
+    if "MLFLOW_RUN_ID" in before and before.get(_URI, "").rstrip("/") != os.environ.get(_URI, "").rstrip("/"):
+        for name, value in before.items():
+            if os.environ[name] == value:
+                del os.environ[name]
 
 
 def runs_root() -> str:

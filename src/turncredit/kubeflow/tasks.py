@@ -12,6 +12,7 @@ from turncredit.kubeflow.site import Site
 CACHE = "/cache"
 # Argo counts this from the first attempt's start. KFP's default of an hour would never retry a long training.
 RETRY_WINDOW = "720h"
+BACKOFF_FACTOR = 2  # Argo reads only a whole number
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,12 @@ class Place:
         # Equal parameters do not mean equal work: the data or the champion may have changed.
         task.set_caching_options(False).set_container_image(image)
         if retry and self.site.retries:
-            task.set_retry(self.site.retries, "30s", 1.5, RETRY_WINDOW, self.site.retry_policy or None)
+            task.set_retry(self.site.retries, "30s", BACKOFF_FACTOR, RETRY_WINDOW, self.site.retry_policy or None)
         kubernetes.add_pod_label(task, "app.kubernetes.io/name", "turncredit")
         kubernetes.set_security_context(task, run_as_non_root=True)
         # KFP names each volume after its object, so no two of these may share a name.
-        kubernetes.use_config_map_as_volume(task, "turncredit-settings", str(pod.SETTINGS), optional=True)
-        kubernetes.use_secret_as_volume(task, "turncredit-credentials", str(pod.CREDENTIALS), optional=True)
+        kubernetes.use_config_map_as_volume(task, pod.SETTINGS_MAP, str(pod.SETTINGS), optional=True)
+        kubernetes.use_secret_as_volume(task, pod.OWN_SECRET, str(pod.CREDENTIALS), optional=True)
         if self.secret is not None:
             kubernetes.use_secret_as_volume(task, self.secret, str(pod.TOOLS), optional=True)
         if self.site.cache_claim:

@@ -1,7 +1,6 @@
 """Which tasks a model and its ancestors were trained on. The list travels in the model's folder, as hashes."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,9 +22,9 @@ def read_marks(model: Path) -> set[str]:
 
 
 def write_marks(inherited: set[str], training: Sequence[Task], folder: Path) -> None:
-    """Data that several tasks share does not identify one, so it gets no mark."""
-    contents = Counter(_content(task) for task in training if task.data)
-    marks = inherited | set(map(_key, training)) | {mark for mark, count in contents.items() if count == 1}
+    """Where few tasks differ in their data, it holds only parameters, and the key alone tells them apart."""
+    contents = {_content(task) for task in training if task.data}
+    marks = inherited | set(map(_key, training)) | (contents if len(contents) >= len(training) / 4 else set())
     (folder / TRAINED_TASKS).write_text(json.dumps({"format": FORMAT, "marks": sorted(marks)}))
 
 

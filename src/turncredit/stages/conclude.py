@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 from turncredit.errors import TurncreditError
+from turncredit.stages.promote import STAGES, promote
 from turncredit.stages.run import OWNER, Record, Run, store_of
 from turncredit.tracking.store import is_s3
 
@@ -15,7 +16,9 @@ def conclude(out: str, job: str) -> Record:
     run = Run.open(out)
     if not run.store.has("promote"):
         _fail(run)
-    summary = json.loads(run.home.read("summary.json") or b"{}") or run.record("promote")["summary"]
+    elif run.home.read("summary.json") is None:
+        promote(run)  # it was killed after its verdict
+    summary = json.loads(run.home.read("summary.json") or b"")
     note = f"{summary['stage']} failed: {summary['error']}" if "error" in summary else f"the run {summary['status']}"
     return {"metrics": {"succeeded": int(summary["status"] == "succeeded")}, "note": note}
 
@@ -33,7 +36,7 @@ def _prepared_by(out: str, job: str) -> bool:
 def _fail(run: Run) -> None:
     from turncredit.tracking.tracker import reaching
 
-    stages = ["sft"] * run.warm_start + ["rollout", "evaluate-baseline", "evaluate-champion", "grpo", "evaluate-final"]
+    stages = (each for each in STAGES if each != "sft" or run.warm_start)
     stage = next((each for each in stages if not run.store.has(each)), "promote")
     if run.home.read("summary.json") is None:
         run.write_failure(stage, "its process was killed or could not start, perhaps for lack of memory")

@@ -19,8 +19,8 @@ def mirror(run: "Run", stage: str) -> None:
         return
     if "history" in record:
         tracker.log_curves(stage, record["history"])
-    if metrics := metrics_of(record):
-        tracker.log(stage, metrics)
+    else:  # with its time, since a sharded stage's run covers only the merge
+        tracker.log(stage, metrics_of(record) | {"seconds": record["seconds"]})
     tracker.log_datasets(child, [run.datasets[name] for name in _datasets(record, stage) if name in run.datasets])
     traces = run.config.mlflow.traces
     if stage in ("rollout", "evaluate-final") and traces and (traces is True or run.config.env.name in traces):

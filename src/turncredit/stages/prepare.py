@@ -53,7 +53,6 @@ def prepare(config: Config, out: str, job: str = "", image: str = "") -> Run | N
                     _reopen(Run.open(uri), config)
                 else:
                     _pin(config, uri, job if links.in_pod() else "", image)
-                    mirror(Run.open(uri), "prepare")
             except _Unchanged as reason:
                 summary = {"format": FORMAT, "method": config.method, "status": "skipped", "reason": str(reason)}
                 home.write("summary.json", to_json(summary))
@@ -63,6 +62,7 @@ def prepare(config: Config, out: str, job: str = "", image: str = "") -> Run | N
         run = Run.open(uri)
         if not store.has("promote"):
             home.write("summary.json", None)  # an earlier attempt's failure
+            mirror(run, "prepare")
         emit("prepare", state="done", note=run.record("prepare")["note"])
     return run
 

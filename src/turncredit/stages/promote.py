@@ -21,11 +21,11 @@ def promote(run: Run) -> Record:
     record, training = run.stage("promote", lambda _: _promote(run)), run.record("grpo")
     rewards = [step["reward"] for step in training["history"]]
     run.home.write("report.html", render_report(record["summary"], rewards).encode())
-    run.home.write("summary.json", to_json(record["summary"]))
     if not (training["stopped"] or training.get("adapter", True)):  # an adapter may name one as its base
         run.store.delete("registry")
     mirror(run, "promote")
     run.tracker.set_status("FINISHED", None)
+    run.home.write("summary.json", to_json(record["summary"]))  # last, so that it marks the end
     return record
 
 

@@ -104,11 +104,11 @@ class Bucket:
         with self._naming(key):
             self._client.delete_object(Bucket=self.name, Key=key)
 
-    def upload(self, files: Mapping[str, Path]) -> dict[str, Blob]:
-        """Small files go side by side, and so do the parts of a large one."""
+    def upload(self, files: Mapping[str, Path], guard: Callable[[], None]) -> dict[str, Blob]:
+        """Small files go side by side, and so do a large one's parts. `guard` may refuse each, just before it lands."""
         small = [key for key, path in files.items() if path.stat().st_size <= PART_BYTES]
-        blobs = dict(zip(small, parallel(lambda key: self._upload_whole(key, files[key]), small), strict=True))
-        return blobs | {key: self._upload_parts(key, path) for key, path in files.items() if key not in blobs}
+        blobs = dict(zip(small, parallel(lambda key: self._upload_whole(key, files[key], guard), small), strict=True))
+        return blobs | {key: self._upload_parts(key, path, guard) for key, path in files.items() if key not in blobs}
 
     def download(self, prefix: str, blobs: Mapping[str, Blob], folder: Path) -> None:
         for name in blobs:
@@ -119,12 +119,13 @@ class Bucket:
         parts = [(prefix + name, blob, part, folder / name) for name, blob in blobs.items() for part in blob.parts]
         parallel(lambda each: self._download_part(*each), parts)
 
-    def _upload_whole(self, key: str, path: Path) -> Blob:
+    def _upload_whole(self, key: str, path: Path, guard: Callable[[], None]) -> Blob:
         data = path.read_bytes()
+        guard()
         self.put(key, data)
         return Blob(len(data), sha256=[hashlib.sha256(data).hexdigest()])
 
-    def _upload_parts(self, key: str, path: Path) -> Blob:
+    def _upload_parts(self, key: str, path: Path, guard: Callable[[], None]) -> Blob:
         size = path.stat().st_size
         blob = Blob(size, max(PART_BYTES, -(-size // MAX_PARTS)))
         with self._naming(key), path.open("rb") as file:
@@ -138,6 +139,7 @@ class Bucket:
 
             try:
                 receipts, digests = zip(*parallel(send, blob.parts), strict=True)
+                guard()
                 self._client.complete_multipart_upload(**where, MultipartUpload={"Parts": receipts})
             except Exception:
                 with suppress(BotoCoreError, ClientError):

@@ -4,8 +4,8 @@ import json
 import re
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,22 +34,27 @@ def facts_of(version: ModelVersion) -> dict[str, str]:
 
 
 def find_version(client: MlflowClient, name: str, alias: str) -> ModelVersion | None:
-    """`alias` may also be a version's number."""
-    try:
-        if alias.isdigit():
-            return client.get_model_version(name, alias)
-        aliases = client.get_registered_model(name).aliases
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return None
-    return client.get_model_version(name, aliases[alias]) if alias in aliases else None
+    with _if_present():
+        if number := client.get_registered_model(name).aliases.get(alias):
+            return client.get_model_version(name, number)
+    return None
 
 
 def find_uri(client: MlflowClient, uri: str) -> ModelVersion | None:
-    if not (match := re.fullmatch(r"models:/([^/@]+)[/@]([^/@]+)", uri)):
+    if not (match := re.fullmatch(r"models:/([^/@]+)(?:/([0-9]+)|[/@]([^/@]+))", uri)):
         raise TurncreditError(f"{uri} should be models:/NAME@ALIAS or models:/NAME/VERSION")
-    return find_version(client, match[1], match[2])
+    with _if_present():
+        return client.get_model_version(match[1], match[2]) if match[2] else find_version(client, match[1], match[3])
+    return None
+
+
+@contextmanager
+def _if_present() -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
 
 
 def resolve_version(client: MlflowClient, uri: str) -> ModelVersion:
@@ -80,8 +85,10 @@ def tried(client: MlflowClient, name: str, inputs: str, champion: str) -> str | 
 
 
 def registered_by(tracker: Tracker, steps: int) -> ModelVersion | None:
-    versions = tracker.client.search_model_versions(f"run_id = '{tracker.run_id}'")
-    return next((version for version in versions if facts_of(version).get("steps") == str(steps)), None)
+    for version in tracker.client.search_model_versions(f"run_id = '{tracker.run_id}'"):
+        if facts_of(version).get("steps") == str(steps) or str(version.source).endswith(f"/model-{steps}"):  # 0.1.0's
+            return version
+    return None
 
 
 def register(

@@ -79,7 +79,9 @@ class S3Store:
                 raise TurncreditError(f"{self.uri(name)} was written by another process meanwhile")
             self.delete(name)  # what a killed attempt left
             paths = {prefix + path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-            blobs = {key.removeprefix(prefix): blob for key, blob in self._bucket.upload(paths).items()}
+            blobs = {
+                key.removeprefix(prefix): blob for key, blob in self._bucket.upload(paths, self._check_lock).items()
+            }
         stored = {file: blob.size for file, blob in self._bucket.list(prefix).items()}
         for file, blob in blobs.items():
             if stored.get(file) != blob.size:

@@ -16,7 +16,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run,
 from mlflow.exceptions import MlflowException
 
 from turncredit.config import Config
-from turncredit.credentials import scrub
+from turncredit.credentials import scrub, without_passwords
 from turncredit.errors import TurncreditError, one_line
 from turncredit.tracking import links
 from turncredit.tracking.store import is_s3
@@ -58,7 +58,7 @@ def reaching(client: MlflowClient) -> Iterator[None]:
 
 
 def tagged(facts: Mapping[str, str]) -> dict[str, str]:
-    return {PREFIX + key: scrub(value) for key, value in facts.items() if value}
+    return {PREFIX + key: without_passwords(value) for key, value in facts.items() if value}
 
 
 class Tracker:
