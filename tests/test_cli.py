@@ -18,6 +18,9 @@ import transformers
 from services import S3_SECRET, s3_client
 from toy_envs import settings
 from turncredit.cli import main
+from turncredit.config import load_config
+from turncredit.seeds import digest
+from turncredit.stages.run import Run
 from turncredit.tracking.store import open_store
 
 SEED = 2**53 + 1
@@ -81,6 +84,13 @@ def test_the_registered_champion_loads_with_plain_transformers(finished, tmp_pat
     assert transformers.AutoTokenizer.from_pretrained(files).chat_template
     logged = mlflow.MlflowClient(uri).get_run(summary_of(folder)["mlflow_run_id"])
     assert (logged.info.status, logged.data.params["seed"]) == ("FINISHED", str(SEED))
+
+
+def test_the_configs_values_types_and_digest_pass_through_the_pipeline_unchanged(finished, tiny_folder):
+    changes = [each.removeprefix("--set=") for each in tiny_run(tiny_folder, "")[3:]]
+    given, run = load_config("demo", changes), Run.open(finished[0])
+    assert run.config.model_dump_json() == given.model_dump_json() and run.config.seed == SEED
+    assert run.facts["config_digest"] == digest(given.model_dump(mode="json"))
 
 
 def test_killed_again_and_again_the_same_command_reaches_the_same_weights(finished, tiny_folder, tmp_path):
