@@ -62,7 +62,7 @@ deploymentSpec:
           \ job), job)\n        if not out.strip():\n            from turncredit.stages.retention\
           \ import prune_note\n\n            record[\"note\"] += prune_note(pod.runs_root())\n\
           \        pod.show(None, {\"conclude\": record}, metrics, summary)\n\n"
-        image: turncredit-cpu:0.1.0
+        image: turncredit-cpu:0.2.0
 pipelineInfo:
   name: conclude
 root:

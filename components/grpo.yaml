@@ -75,7 +75,7 @@ deploymentSpec:
           \ import grpo\n        from turncredit.stages.run import Run\n\n       \
           \ opened = Run.open(run)\n        pod.show(opened, {\"grpo\": grpo(opened)},\
           \ metrics, summary)\n\n"
-        image: turncredit-cuda:0.1.0
+        image: turncredit-cuda:0.2.0
 pipelineInfo:
   name: grpo
 root:

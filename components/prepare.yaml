@@ -198,7 +198,7 @@ deploymentSpec:
           \ settings.rollout.tasks))\n        plan[\"evaluate_shards\"] = shard_names(min(shards,\
           \ settings.evaluate.tasks))\n    return namedtuple(\"Plan\", plan)(**plan)\n\
           \n"
-        image: turncredit-cpu:0.1.0
+        image: turncredit-cpu:0.2.0
 pipelineInfo:
   name: prepare
 root:

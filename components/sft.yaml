@@ -75,7 +75,7 @@ deploymentSpec:
           \ Run\n        from turncredit.stages.sft import sft\n\n        opened =\
           \ Run.open(run)\n        pod.show(opened, {\"sft\": sft(opened)}, metrics,\
           \ summary)\n\n"
-        image: turncredit-cuda:0.1.0
+        image: turncredit-cuda:0.2.0
 pipelineInfo:
   name: sft
 root:

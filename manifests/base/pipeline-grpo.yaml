@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-grpo-2d17bc1e72
+  name: turncredit-grpo-92769c2b6f
 spec:
   description: Trains a tool-using agent by GRPO, and promotes it if it beats the
     champion on held-out tasks.
-  displayName: turncredit-grpo-2d17bc1e72
+  displayName: turncredit-grpo-92769c2b6f
   pipelineName: turncredit-grpo
   pipelineSpec:
     components:
@@ -1748,7 +1748,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.1.0
+            defaultValue: turncredit-cuda:0.2.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -1759,7 +1759,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.1.0
+            defaultValue: turncredit-cpu:0.2.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING

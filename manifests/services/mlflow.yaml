@@ -16,7 +16,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, seccompProfile: {type: RuntimeDefault}}
       initContainers:
         - name: create-bucket
-          image: turncredit-mlflow:0.1.0
+          image: turncredit-mlflow:0.2.0
           command:
             - python
             - -c
@@ -36,7 +36,7 @@ spec:
           securityContext: &restricted {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       containers:
         - name: mlflow
-          image: turncredit-mlflow:0.1.0
+          image: turncredit-mlflow:0.2.0
           # Clients send models straight to S3, since they are too large to pass through the server.
           args:
             - server
