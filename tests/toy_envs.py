@@ -148,6 +148,12 @@ class Careless(Letters):
         return super().outcome()
 
 
+class Unstorable(Letters):
+    @classmethod
+    def tasks(cls, data):
+        return [Task(f"task-{number}", {"letters": {"a"}}) for number in range(40)]
+
+
 class Padded(Letters):
     def __init__(self, task, padding):
         super().__init__(task)

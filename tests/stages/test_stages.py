@@ -164,6 +164,7 @@ def test_the_alias_moves_only_for_a_model_that_beats_its_holder(tiny_folder, tmp
         ({"model": "models:/nobody@champion"}, "is not in the MLflow registry"),
         ({"rollout__max_context_tokens": 9000}, "8192 tokens at most"),
         ({"model": "."}, "lacks config.json"),
+        ({"env__name": "toy_envs:Unstorable"}, "must hold only JSON values"),
         ({"guards__old__data": "missing.jsonl"}, "guards.old: data: there is no file missing.jsonl"),
     ],
 )

@@ -80,13 +80,16 @@ def _epoch(tasks: Sequence[Task], random: Random) -> list[Task]:
     return [task for _, task in sorted(placed, key=lambda pair: pair[0])]
 
 
+def snapshot_line(task: Task) -> bytes:
+    line = json.dumps(vars(task), default=repr)
+    if json.loads(line) != vars(task):
+        raise TurncreditError(f"task {task.key!r} must hold only JSON values: text keys, lists and not tuples")
+    return f"{line}\n".encode()
+
+
 def write_snapshot(tasks: Iterable[Task], path: Path) -> None:
-    with path.open("w") as file:
-        for task in tasks:
-            line = json.dumps(vars(task), default=repr)
-            if json.loads(line) != vars(task):
-                raise TurncreditError(f"task {task.key!r} must hold only JSON values: text keys, lists and not tuples")
-            file.write(line + "\n")
+    with path.open("wb") as file:
+        file.writelines(map(snapshot_line, tasks))
 
 
 def read_snapshot(path: Path) -> list[Task]:

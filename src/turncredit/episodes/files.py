@@ -13,6 +13,7 @@ from turncredit.episodes.forest import Call, Episode, Forest, Group, Image, Mess
 from turncredit.errors import TurncreditError, one_line
 
 FORMAT = 1
+EPISODES = "episodes.jsonl.gz"  # its name in a stage's artifact
 Row = dict[str, Any]
 Item = TypeVar("Item", bound=Hashable)
 

@@ -1,7 +1,6 @@
 """A run's sets of tasks: those to train on, those held out, and each guard set."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Any
 
 from turncredit.config import Config, EnvConfig
 from turncredit.envs.driver import Driver
-from turncredit.envs.tasks import split
+from turncredit.envs.tasks import snapshot_line, split
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 from turncredit.stages.parts import make_driver
@@ -32,7 +31,7 @@ class TaskSet:
         """The start of what `sha256sum` prints for the snapshot."""
         running = hashlib.sha256()
         for task in self.tasks:
-            running.update((json.dumps(vars(task), default=repr) + "\n").encode())
+            running.update(snapshot_line(task))
         return running.hexdigest()[:32]
 
     def describe(self, side: str, snapshot: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from turncredit.episodes.files import write_forest
+from turncredit.episodes.files import EPISODES, write_forest
 from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors
@@ -83,7 +83,7 @@ def _copy_baseline(run: Run, artifact: Path) -> Record:
 
 
 def _file(side: str) -> str:
-    return f"{'episodes' if side == 'held_out' else side}.jsonl.gz"
+    return EPISODES if side == "held_out" else f"{side}.jsonl.gz"
 
 
 def _outcomes(forest: Forest) -> dict[str, float | None]:

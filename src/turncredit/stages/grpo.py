@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from turncredit.episodes.files import read_forest
+from turncredit.episodes.files import EPISODES, read_forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors
 from turncredit.stages.run import Record, Run
@@ -19,7 +19,7 @@ def _train(run: Run, artifact: Path) -> Record:
     agent = Agent(run.start, run.config)
     trainer = agent.trainer()
     with run.store.fetch("rollout") as batch:
-        first = read_forest(batch / "episodes.jsonl.gz")
+        first = read_forest(batch / EPISODES)
     position = run.record("rollout").get("position", len(first.groups))
     progress = Progress(run, "grpo", trainer, run.config.train, position)
     agent.sampler.publish(progress.step)

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from turncredit.episodes.files import read_forest
+from turncredit.episodes.files import EPISODES, read_forest
 from turncredit.seeds import digest
 
 if TYPE_CHECKING:
@@ -26,8 +26,8 @@ def mirror(run: "Run", stage: str) -> None:
     if stage in ("rollout", "evaluate-final") and traces and (traces is True or run.config.env.name in traces):
         from turncredit.tracking.traces import log_traces
 
-        with run.store.fetch(stage, "episodes.jsonl.gz") as folder:
-            log_traces(tracker, stage, read_forest(folder / "episodes.jsonl.gz"))
+        with run.store.fetch(stage, EPISODES) as folder:
+            log_traces(tracker, stage, read_forest(folder / EPISODES))
     tracker.client.set_tag(child, "turncredit.store", run.store.uri(stage))
     tracker.set_status("FINISHED", stage)
     tracker.client.set_tag(child, _MIRRORED, digest(record))

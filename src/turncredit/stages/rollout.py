@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from turncredit.envs.tasks import TaskStream
-from turncredit.episodes.files import write_forest
+from turncredit.episodes.files import EPISODES, write_forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors, tool_failure_note
 from turncredit.sampling.shard import Shard
 from turncredit.stages.run import Record, Run
 from turncredit.stages.shards import merge, play_shard, shard_records
-
-EPISODES = "episodes.jsonl.gz"
 
 
 def rollout_shard(run: Run, shard: Shard) -> Record:

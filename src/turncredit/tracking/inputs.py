@@ -21,10 +21,9 @@ def download(uri: str, folder: Path, max_bytes: int) -> tuple[Path, dict[str, Bl
     """The object at `uri`, or else all those under it as a folder, as they were at one listing."""
     name, key = parse(uri)
     bucket = Bucket(name, retries=3)
-    found = bucket.list(f"{key}/" if uri.endswith("/") and key else key)
-    if "" in found and not uri.endswith("/"):
+    if not uri.endswith("/") and (found := bucket.list(key).get("")):
         parent, slash, file = key.rpartition("/")
-        prefix, blobs, path = parent + slash, {file: found[""]}, folder / file
+        prefix, blobs, path = parent + slash, {file: found}, folder / file
     else:
         prefix, path = f"{key}/".lstrip("/"), folder
         blobs = _files(bucket.list(prefix))
