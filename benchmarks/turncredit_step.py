@@ -7,6 +7,7 @@ from turncredit.config import Config
 from turncredit.envs import Environment, Message, Outcome, Task
 from turncredit.envs.tasks import TaskStream
 from turncredit.stages.agent import Agent
+from turncredit.stages.feed import Feed
 from workload import LEARNING_RATE, MODEL, Workload, reward
 
 
@@ -34,14 +35,15 @@ def time_steps(work: Workload, steps: int) -> list[float]:
         credit={"normalise": "std"},
         train={"kl": 0},
     )
-    agent = Agent(MODEL, config)
-    agent.model.chat.stop_ids = frozenset()  # every reply runs to its full length
-    trainer, tasks = agent.trainer(), TaskStream([Task(str(key)) for key in range(work.prompts * steps)], 0)
     seconds = []
-    for step in range(steps):
-        started = time.perf_counter()
-        metrics = agent.update(trainer, agent.sample(trainer, tasks, step), step, LEARNING_RATE)
-        seconds.append(time.perf_counter() - started)
-        assert metrics["tied_groups"] == 0
-        assert metrics["trained_tokens"] == work.prompts * work.samples * work.reply_tokens
+    with Agent(MODEL, config, "rl") as agent:
+        agent.chat.stop_ids = frozenset()  # every reply runs to its full length
+        feed = Feed(agent, TaskStream([Task(str(key)) for key in range(work.prompts * steps)], 0))
+        for step in range(steps):
+            started = time.perf_counter()
+            agent.serving.publish(step)
+            metrics = agent.update(feed.take(step), step, LEARNING_RATE)
+            seconds.append(time.perf_counter() - started)
+            assert metrics["tied_groups"] == 0
+            assert metrics["trained_tokens"] == work.prompts * work.samples * work.reply_tokens
     return seconds

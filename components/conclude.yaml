@@ -58,11 +58,15 @@ deploymentSpec:
           \        metrics: Whether the run succeeded.\n        summary: How the run\
           \ ended.\n        out: The same as prepare was given.\n    \"\"\"\n    from\
           \ turncredit.kubeflow import pod\n\n    with pod.entered():\n        from\
-          \ turncredit.stages.conclude import conclude\n\n        record = conclude(pod.run_uri(out,\
-          \ job), job)\n        if not out.strip():\n            from turncredit.stages.retention\
-          \ import prune_note\n\n            record[\"note\"] += prune_note(pod.runs_root())\n\
-          \        pod.show(None, {\"conclude\": record}, metrics, summary)\n\n"
-        image: turncredit-cpu:0.2.0
+          \ turncredit.stages.conclude import conclude\n        from turncredit.tracking\
+          \ import links\n\n        record = conclude(pod.run_uri(out, job), job)\n\
+          \        if links.in_pod() and record.get(\"metrics\") == {\"succeeded\"\
+          : 0}:\n            from turncredit.kubeflow.launcher import remove_jobs\n\
+          \n            remove_jobs(pod.run_uri(out, job))\n        if not out.strip():\n\
+          \            from turncredit.stages.retention import prune_note\n\n    \
+          \        record[\"note\"] += prune_note(pod.runs_root())\n        pod.show(None,\
+          \ {\"conclude\": record}, metrics, summary)\n\n"
+        image: turncredit-cpu:0.3.0
 pipelineInfo:
   name: conclude
 root:

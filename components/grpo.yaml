@@ -5,6 +5,7 @@
 #    cpus: str [Default: '']
 #    gpus: str [Default: '']
 #    memory: str [Default: '']
+#    nodes: str [Default: '']
 #    run: str
 # Outputs:
 #    metrics: system.Metrics
@@ -27,6 +28,12 @@ components:
         memory:
           defaultValue: ''
           description: The task's memory request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        nodes:
+          defaultValue: ''
+          description: Prepare's nodes. If there are any, this task only launches
+            a TrainJob on them, and follows it.
           isOptional: true
           parameterType: STRING
         run:
@@ -63,19 +70,23 @@ deploymentSpec:
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef grpo(\n    run: str, metrics: Output[Metrics], summary: Output[Markdown],\
-          \ gpus: str = \"\", cpus: str = \"\", memory: str = \"\"\n) -> None:\n \
-          \   \"\"\"Trains by reinforcement learning, from its last checkpoint if\
-          \ it has one.\n\n    Args:\n        run: The prepared run, after rollout.\n\
-          \        metrics: Those of the last step.\n        summary: How it went.\n\
-          \        gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
-          \ The task's CPU request, if that is a parameter.\n        memory: The task's\
-          \ memory request, if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow\
-          \ import pod\n\n    with pod.entered():\n        from turncredit.stages.grpo\
-          \ import grpo\n        from turncredit.stages.run import Run\n\n       \
-          \ opened = Run.open(run)\n        pod.show(opened, {\"grpo\": grpo(opened)},\
-          \ metrics, summary)\n\n"
-        image: turncredit-cuda:0.2.0
+          \ *\n\ndef grpo(\n    run: str,\n    metrics: Output[Metrics],\n    summary:\
+          \ Output[Markdown],\n    gpus: str = \"\",\n    cpus: str = \"\",\n    memory:\
+          \ str = \"\",\n    nodes: str = \"\",\n) -> None:\n    \"\"\"Trains by reinforcement\
+          \ learning, from its last checkpoint if it has one.\n\n    Args:\n     \
+          \   run: The prepared run, after rollout.\n        metrics: Those of the\
+          \ last step.\n        summary: How it went.\n        gpus: The task's GPU\
+          \ limit, if that is a parameter.\n        cpus: The task's CPU request,\
+          \ if that is a parameter.\n        memory: The task's memory request, if\
+          \ that is a parameter.\n        nodes: Prepare's nodes. If there are any,\
+          \ this task only launches a TrainJob on them, and follows it.\n    \"\"\"\
+          \n    from turncredit.kubeflow import pod\n\n    with pod.entered():\n \
+          \       from turncredit.stages.grpo import grpo\n        from turncredit.stages.run\
+          \ import Run\n\n        opened = Run.open(run)\n        if nodes:\n    \
+          \        from turncredit.kubeflow.launcher import on_nodes\n\n         \
+          \   on_nodes(opened, \"grpo\", nodes)\n        pod.show(opened, {\"grpo\"\
+          : grpo(opened)}, metrics, summary)\n\n"
+        image: turncredit-cuda:0.3.0
 pipelineInfo:
   name: grpo
 root:
@@ -104,6 +115,8 @@ root:
               componentInputParameter: gpus
             memory:
               componentInputParameter: memory
+            nodes:
+              componentInputParameter: nodes
             run:
               componentInputParameter: run
         taskInfo:
@@ -123,6 +136,12 @@ root:
       memory:
         defaultValue: ''
         description: The task's memory request, if that is a parameter.
+        isOptional: true
+        parameterType: STRING
+      nodes:
+        defaultValue: ''
+        description: Prepare's nodes. If there are any, this task only launches a
+          TrainJob on them, and follows it.
         isOptional: true
         parameterType: STRING
       run:

@@ -7,6 +7,7 @@
 #    from_champion: bool [Default: False]
 #    gpu_image: str [Default: '']
 #    gpus: str [Default: '1']
+#    image: str [Default: '']
 #    job: str
 #    memory: str [Default: '64Gi']
 #    model: str [Default: '']
@@ -21,12 +22,19 @@
 #    cpus: str
 #    evaluate_shards: list
 #    metrics: system.Metrics
+#    nodes: str
 #    rollout_shards: list
 #    run: str
 #    selector: dict
 #    shard_gpus: str
 #    summary: system.Markdown
 #    tolerations: list
+#    train_cpus: str
+#    train_gpus: str
+#    train_image: str
+#    train_memory: str
+#    train_selector: dict
+#    train_tolerations: list
 #    warm_start: bool
 components:
   comp-prepare:
@@ -51,12 +59,17 @@ components:
           parameterType: BOOLEAN
         gpu_image:
           defaultValue: ''
-          description: The GPU stages' image, for the lineage.
+          description: The GPU stages' image.
           isOptional: true
           parameterType: STRING
         gpus:
           defaultValue: '1'
-          description: GPUs for a training stage.
+          description: GPUs for a training stage, over all its nodes.
+          isOptional: true
+          parameterType: STRING
+        image:
+          defaultValue: ''
+          description: The CPU stages' image, in which a TrainJob is launched.
           isOptional: true
           parameterType: STRING
         job:
@@ -119,6 +132,8 @@ components:
           parameterType: STRING
         evaluate_shards:
           parameterType: LIST
+        nodes:
+          parameterType: STRING
         rollout_shards:
           parameterType: LIST
         run:
@@ -128,6 +143,18 @@ components:
         shard_gpus:
           parameterType: STRING
         tolerations:
+          parameterType: LIST
+        train_cpus:
+          parameterType: STRING
+        train_gpus:
+          parameterType: STRING
+        train_image:
+          parameterType: STRING
+        train_memory:
+          parameterType: STRING
+        train_selector:
+          parameterType: STRUCT
+        train_tolerations:
           parameterType: LIST
         warm_start:
           parameterType: BOOLEAN
@@ -158,47 +185,52 @@ deploymentSpec:
           \ \"\",\n    from_champion: bool = False,\n    skip_unchanged: bool = False,\n\
           \    gpus: str = \"1\",\n    shards: int = 1,\n    memory: str = \"64Gi\"\
           ,\n    secret: str = \"turncredit-tools\",\n    out: str = \"\",\n    gpu_image:\
-          \ str = \"\",\n) -> NamedTuple(  # type: ignore[valid-type]\n    \"Plan\"\
-          ,\n    run=str,\n    Output=bool,  # whether to train: kfp.local reads a\
-          \ condition only from an output of this name\n    warm_start=bool,\n   \
-          \ rollout_shards=list,\n    evaluate_shards=list,\n    shard_gpus=str,\n\
-          \    cpus=str,\n    selector=dict,\n    tolerations=list,\n):\n    \"\"\"\
-          Checks the config and the services, and pins the model, the tasks and the\
-          \ champion.\n\n    Args:\n        metrics: How many tasks each set has.\n\
-          \        summary: What was pinned.\n        job: The pipeline run's id:\
-          \ pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n        config: A bundled recipe's\
-          \ name, an s3:// URI of a YAML file, or the settings themselves in braces.\n\
-          \        model: Replaces the config's model.\n        data: Replaces the\
-          \ config's env.data.\n        overrides: Settings to change, as in: train.steps=50\
-          \ lora.rank=16\n        model_name: Replaces the config's mlflow.model_name.\n\
-          \        from_champion: Start from the champion, if there is one.\n    \
-          \    skip_unchanged: Skip the run if the same data, config and code were\
-          \ tried before.\n        gpus: GPUs for a training stage.\n        shards:\
-          \ Pods for rollout and for each evaluation.\n        memory: The memory\
-          \ that a GPU stage requests.\n        secret: The name of the tools' Secret.\n\
-          \        out: Where to store the run. The same place resumes it.\n     \
-          \   gpu_image: The GPU stages' image, for the lineage.\n\n    Returns:\n\
-          \        The run's URI; whether to train and to warm-start; the shards;\
-          \ and the GPU stages' placement.\n    \"\"\"\n    import json\n    from\
-          \ collections import namedtuple\n\n    from turncredit.kubeflow import pod\n\
-          \n    with pod.entered():\n        from turncredit.kubeflow import form\n\
-          \        from turncredit.sampling.shard import shard_names\n        from\
-          \ turncredit.stages.prepare import prepare\n        from turncredit.tracking.store\
-          \ import open_store\n\n        form.check_resources(gpus, shards, memory,\
-          \ secret)\n        plan, uri = form.placement(gpus), pod.run_uri(out, job)\n\
-          \        fields: dict[str, str | bool] = {\"model\": model, \"env.data\"\
-          : data, \"mlflow.model_name\": model_name}\n        fields |= {\"retrain.from_champion\"\
+          \ str = \"\",\n    image: str = \"\",\n) -> NamedTuple(  # type: ignore[valid-type]\n\
+          \    \"Plan\",\n    run=str,\n    Output=bool,  # whether to train: kfp.local\
+          \ reads a condition only from an output of this name\n    warm_start=bool,\n\
+          \    rollout_shards=list,\n    evaluate_shards=list,\n    shard_gpus=str,\n\
+          \    cpus=str,\n    selector=dict,\n    tolerations=list,\n    nodes=str,\n\
+          \    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n    train_image=str,\n\
+          \    train_selector=dict,\n    train_tolerations=list,\n):\n    \"\"\"Checks\
+          \ the config and the services, and pins the model, the tasks and the champion.\n\
+          \n    Args:\n        metrics: How many tasks each set has.\n        summary:\
+          \ What was pinned.\n        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
+          \        config: A bundled recipe's name, an s3:// URI of a YAML file, or\
+          \ the settings themselves in braces.\n        model: Replaces the config's\
+          \ model.\n        data: Replaces the config's env.data.\n        overrides:\
+          \ Settings to change, as in: train.steps=50 lora.rank=16\n        model_name:\
+          \ Replaces the config's mlflow.model_name.\n        from_champion: Start\
+          \ from the champion, if there is one.\n        skip_unchanged: Skip the\
+          \ run if the same data, config and code were tried before.\n        gpus:\
+          \ GPUs for a training stage, over all its nodes.\n        shards: Pods for\
+          \ rollout and for each evaluation.\n        memory: The memory that a GPU\
+          \ stage requests.\n        secret: The name of the tools' Secret.\n    \
+          \    out: Where to store the run. The same place resumes it.\n        gpu_image:\
+          \ The GPU stages' image.\n        image: The CPU stages' image, in which\
+          \ a TrainJob is launched.\n\n    Returns:\n        The run's URI; whether\
+          \ to train and to warm-start; the shards; and the GPU stages' placement.\n\
+          \    \"\"\"\n    import json\n    from collections import namedtuple\n\n\
+          \    from turncredit.kubeflow import pod\n\n    with pod.entered():\n  \
+          \      from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
+          \ import shard_names\n        from turncredit.stages.prepare import prepare\n\
+          \        from turncredit.tracking.store import open_store\n\n        form.check_resources(gpus,\
+          \ shards, memory, secret)\n        uri = pod.run_uri(out, job)\n       \
+          \ fields: dict[str, str | bool] = {\"model\": model, \"env.data\": data,\
+          \ \"mlflow.model_name\": model_name}\n        fields |= {\"retrain.from_champion\"\
           : from_champion, \"retrain.skip_unchanged\": skip_unchanged}\n        settings\
-          \ = form.form_config(config, overrides, fields, gpus)\n        run = prepare(settings,\
-          \ uri, job, gpu_image)\n        if run:\n            record = run.record(\"\
-          prepare\")\n        else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
+          \ = form.form_config(config, overrides, fields, gpus)\n        plan = nodes.placement(settings,\
+          \ int(gpus), shards, memory, image, gpu_image)\n        if plan[\"nodes\"\
+          ]:\n            from turncredit.kubeflow.cluster import Cluster\n\n    \
+          \        Cluster().check()\n        run = prepare(settings, uri, job, gpu_image)\n\
+          \        if run:\n            record = run.record(\"prepare\")\n       \
+          \ else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
           \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record}, metrics,\
           \ summary)\n        plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\"\
-          : bool(run and run.warm_start)}\n        plan[\"rollout_shards\"] = shard_names(min(shards,\
-          \ settings.rollout.tasks))\n        plan[\"evaluate_shards\"] = shard_names(min(shards,\
-          \ settings.evaluate.tasks))\n    return namedtuple(\"Plan\", plan)(**plan)\n\
-          \n"
-        image: turncredit-cpu:0.2.0
+          : bool(run and run.warm_start)}\n        shards = plan.pop(\"shards\")\n\
+          \        plan[\"rollout_shards\"] = shard_names(min(shards, settings.rollout.tasks))\n\
+          \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
+          \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
+        image: turncredit-cpu:0.3.0
 pipelineInfo:
   name: prepare
 root:
@@ -226,6 +258,10 @@ root:
           valueFromParameter:
             outputParameterKey: evaluate_shards
             producerSubtask: prepare
+        nodes:
+          valueFromParameter:
+            outputParameterKey: nodes
+            producerSubtask: prepare
         rollout_shards:
           valueFromParameter:
             outputParameterKey: rollout_shards
@@ -245,6 +281,30 @@ root:
         tolerations:
           valueFromParameter:
             outputParameterKey: tolerations
+            producerSubtask: prepare
+        train_cpus:
+          valueFromParameter:
+            outputParameterKey: train_cpus
+            producerSubtask: prepare
+        train_gpus:
+          valueFromParameter:
+            outputParameterKey: train_gpus
+            producerSubtask: prepare
+        train_image:
+          valueFromParameter:
+            outputParameterKey: train_image
+            producerSubtask: prepare
+        train_memory:
+          valueFromParameter:
+            outputParameterKey: train_memory
+            producerSubtask: prepare
+        train_selector:
+          valueFromParameter:
+            outputParameterKey: train_selector
+            producerSubtask: prepare
+        train_tolerations:
+          valueFromParameter:
+            outputParameterKey: train_tolerations
             producerSubtask: prepare
         warm_start:
           valueFromParameter:
@@ -268,6 +328,8 @@ root:
               componentInputParameter: gpu_image
             gpus:
               componentInputParameter: gpus
+            image:
+              componentInputParameter: image
             job:
               componentInputParameter: job
             memory:
@@ -308,12 +370,17 @@ root:
         parameterType: BOOLEAN
       gpu_image:
         defaultValue: ''
-        description: The GPU stages' image, for the lineage.
+        description: The GPU stages' image.
         isOptional: true
         parameterType: STRING
       gpus:
         defaultValue: '1'
-        description: GPUs for a training stage.
+        description: GPUs for a training stage, over all its nodes.
+        isOptional: true
+        parameterType: STRING
+      image:
+        defaultValue: ''
+        description: The CPU stages' image, in which a TrainJob is launched.
         isOptional: true
         parameterType: STRING
       job:
@@ -376,6 +443,8 @@ root:
         parameterType: STRING
       evaluate_shards:
         parameterType: LIST
+      nodes:
+        parameterType: STRING
       rollout_shards:
         parameterType: LIST
       run:
@@ -385,6 +454,18 @@ root:
       shard_gpus:
         parameterType: STRING
       tolerations:
+        parameterType: LIST
+      train_cpus:
+        parameterType: STRING
+      train_gpus:
+        parameterType: STRING
+      train_image:
+        parameterType: STRING
+      train_memory:
+        parameterType: STRING
+      train_selector:
+        parameterType: STRUCT
+      train_tolerations:
         parameterType: LIST
       warm_start:
         parameterType: BOOLEAN

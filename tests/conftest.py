@@ -1,6 +1,7 @@
 import os
 import shutil
 import uuid
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
@@ -9,13 +10,13 @@ from hypothesis import settings
 for name in [
     name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "KF_PIPELINES_", "KFP_", "TURNCREDIT_"))
 ]:
-    if name != "TURNCREDIT_TEST_DATA":
+    if name not in ("TURNCREDIT_TEST_DATA", "TURNCREDIT_VLLM_PYTHON"):
         del os.environ[name]
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-collect_ignore = ["cluster"]  # it runs inside a cluster: make test-cluster
+collect_ignore = ["cluster", "scale"]  # make test-cluster and make test-scale
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +25,23 @@ def tiny_folder(tmp_path_factory):
     import tiny
 
     return tiny.save(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def start():
+    """Makes an agent that learns `Letters`, and its feed."""
+    from toy_envs import Letters, settings
+    from turncredit.config import load_config
+    from turncredit.envs.tasks import TaskStream
+    from turncredit.stages.agent import Agent
+    from turncredit.stages.feed import Feed
+
+    def start(model, **changes):
+        agent = agents.enter_context(Agent(str(model), load_config("demo", settings(model, **changes)), "rl"))
+        return agent, Feed(agent, TaskStream(Letters.tasks(None), 0))
+
+    with ExitStack() as agents:
+        yield start
 
 
 @pytest.fixture(scope="session")

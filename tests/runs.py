@@ -62,11 +62,21 @@ def history(run):
     return [step | {"seconds": 0} for step in run.record("grpo")["history"]]
 
 
+def take_step(agent, feed, step, learning_rate):
+    agent.serving.publish(step)
+    return agent.update(feed.take(step), step, learning_rate) | feed.metrics
+
+
+def saved_steps(run, stage="grpo"):
+    """Those that have a checkpoint."""
+    return [int(name.split("step-")[1][:8]) for name in run.store.names(f"checkpoints/{stage}") if "step-" in name]
+
+
 def after_each_step(monkeypatch, action):
     finish_step = progress.Progress.finish_step
 
-    def hooked(self, metrics):
-        finish_step(self, metrics)
+    def hooked(self, *arguments):
+        finish_step(self, *arguments)
         action(self.step)
 
     monkeypatch.setattr(progress.Progress, "finish_step", hooked)

@@ -72,6 +72,9 @@ class Script:
     def lane(self):
         return nullcontext()
 
+    def seat(self, group):
+        return nullcontext(self.sample)
+
 
 def rollout(environment, replies, family="smollm2", timeout=30, keep_states=False, stop_ids=(), **settings):
     config = RolloutConfig(**{"concurrency": 1} | settings)

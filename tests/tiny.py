@@ -55,6 +55,13 @@ UNSHARING = {
     "bloom-alibi": lambda: hf.BloomConfig(vocab_size=VOCABULARY, hidden_size=64, n_layer=2, n_head=4),
     "mamba": lambda: hf.MambaConfig(vocab_size=VOCABULARY, hidden_size=32, num_hidden_layers=2, state_size=4),
 }
+# vLLM's CPU attention takes no head narrower than 32.
+SERVED = {
+    "served-llama": lambda: hf.LlamaConfig(**SHAPE, head_dim=32, tie_word_embeddings=True),
+    "served-moe": lambda: hf.Qwen3MoeConfig(
+        **SHAPE, head_dim=32, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=64
+    ),
+}
 SEEING = {
     "qwen2.5-vl": lambda: hf.Qwen2_5_VLConfig(
         text_config=SHAPE | {"rope_parameters": dict(ROPE)},
@@ -72,7 +79,7 @@ SEEING = {
 def model(name="llama", seed=0):
     torch.manual_seed(seed)
     loader = hf.AutoModelForImageTextToText if name in SEEING else hf.AutoModelForCausalLM
-    return loader.from_config((SHARING | UNSHARING | SEEING)[name](), attn_implementation="eager").eval()
+    return loader.from_config((SHARING | UNSHARING | SERVED | SEEING)[name](), attn_implementation="eager").eval()
 
 
 def tokenizer():

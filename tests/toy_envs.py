@@ -12,6 +12,8 @@ from turncredit.credit import Channel, Method
 from turncredit.envs import Call, Environment, Message, Outcome, Task, ToolError, Unavailable, tool
 from turncredit.episodes.forest import Fork
 
+STUCK = []
+
 
 async def cancelled():
     raise asyncio.CancelledError
@@ -124,6 +126,21 @@ class Graded(Letters):
 class Slow(Graded):
     def outcome(self):
         time.sleep(1)
+        return super().outcome()
+
+
+class Waiting(Letters):
+    """Its scorer takes `seconds`, and a minute for the first episode of the task `stuck`."""
+
+    def __init__(self, task, seconds=0, stuck=None):
+        super().__init__(task)
+        self.seconds, self.stuck = seconds, stuck
+
+    async def outcome(self):
+        if self.stuck and self.task.key == self.stuck and not STUCK:
+            STUCK.append(self.task.key)
+            await asyncio.sleep(60)
+        await asyncio.sleep(self.seconds)
         return super().outcome()
 
 

@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-grpo-92769c2b6f
+  name: turncredit-grpo-860e8b0961
 spec:
   description: Trains a tool-using agent by GRPO, and promotes it if it beats the
     champion on held-out tasks.
-  displayName: turncredit-grpo-92769c2b6f
+  displayName: turncredit-grpo-860e8b0961
   pipelineName: turncredit-grpo
   pipelineSpec:
     components:
@@ -67,6 +67,8 @@ spec:
                   memory_request:
                     runtimeValue:
                       constant: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
+                  nodes:
+                    componentInputParameter: pipelinechannel--nodes
                   pipelinechannel--cpus:
                     componentInputParameter: pipelinechannel--cpus
                   pipelinechannel--gpus:
@@ -96,6 +98,8 @@ spec:
               parameterType: STRING
             pipelinechannel--needed:
               parameterType: BOOLEAN
+            pipelinechannel--nodes:
+              parameterType: STRING
             pipelinechannel--run:
               parameterType: STRING
             pipelinechannel--secret:
@@ -270,30 +274,32 @@ spec:
                 parameters:
                   accelerator_count:
                     runtimeValue:
-                      constant: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
+                      constant: '{{$.inputs.parameters[''pipelinechannel--prepare-train_gpus'']}}'
                   base_image:
                     runtimeValue:
-                      constant: '{{$.inputs.parameters[''pipelinechannel--gpu_image'']}}'
+                      constant: '{{$.inputs.parameters[''pipelinechannel--prepare-train_image'']}}'
                   cpu_request:
                     runtimeValue:
-                      constant: '{{$.inputs.parameters[''pipelinechannel--prepare-cpus'']}}'
+                      constant: '{{$.inputs.parameters[''pipelinechannel--prepare-train_cpus'']}}'
                   cpus:
-                    componentInputParameter: pipelinechannel--prepare-cpus
+                    componentInputParameter: pipelinechannel--prepare-train_cpus
                   gpus:
-                    componentInputParameter: pipelinechannel--gpus
+                    componentInputParameter: pipelinechannel--prepare-train_gpus
                   memory:
-                    componentInputParameter: pipelinechannel--memory
+                    componentInputParameter: pipelinechannel--prepare-train_memory
                   memory_request:
                     runtimeValue:
-                      constant: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
-                  pipelinechannel--gpu_image:
-                    componentInputParameter: pipelinechannel--gpu_image
-                  pipelinechannel--gpus:
-                    componentInputParameter: pipelinechannel--gpus
-                  pipelinechannel--memory:
-                    componentInputParameter: pipelinechannel--memory
-                  pipelinechannel--prepare-cpus:
-                    componentInputParameter: pipelinechannel--prepare-cpus
+                      constant: '{{$.inputs.parameters[''pipelinechannel--prepare-train_memory'']}}'
+                  nodes:
+                    componentInputParameter: pipelinechannel--prepare-nodes
+                  pipelinechannel--prepare-train_cpus:
+                    componentInputParameter: pipelinechannel--prepare-train_cpus
+                  pipelinechannel--prepare-train_gpus:
+                    componentInputParameter: pipelinechannel--prepare-train_gpus
+                  pipelinechannel--prepare-train_image:
+                    componentInputParameter: pipelinechannel--prepare-train_image
+                  pipelinechannel--prepare-train_memory:
+                    componentInputParameter: pipelinechannel--prepare-train_memory
                   run:
                     componentInputParameter: pipelinechannel--prepare-run
               retryPolicy:
@@ -356,30 +362,30 @@ spec:
               inputs:
                 parameters:
                   cpus:
-                    componentInputParameter: pipelinechannel--prepare-cpus
+                    componentInputParameter: pipelinechannel--prepare-train_cpus
                   gpus:
-                    componentInputParameter: pipelinechannel--gpus
+                    componentInputParameter: pipelinechannel--prepare-train_gpus
                   image:
-                    componentInputParameter: pipelinechannel--gpu_image
+                    componentInputParameter: pipelinechannel--prepare-train_image
                   memory:
-                    componentInputParameter: pipelinechannel--memory
+                    componentInputParameter: pipelinechannel--prepare-train_memory
                   needed:
                     componentInputParameter: pipelinechannel--prepare-warm_start
+                  nodes:
+                    componentInputParameter: pipelinechannel--prepare-nodes
                   run:
                     componentInputParameter: pipelinechannel--prepare-run
                   secret:
                     componentInputParameter: pipelinechannel--secret
                   selector:
-                    componentInputParameter: pipelinechannel--prepare-selector
+                    componentInputParameter: pipelinechannel--prepare-train_selector
                   tolerations:
-                    componentInputParameter: pipelinechannel--prepare-tolerations
+                    componentInputParameter: pipelinechannel--prepare-train_tolerations
               taskInfo:
                 name: warm-start
         inputDefinitions:
           parameters:
             pipelinechannel--gpu_image:
-              parameterType: STRING
-            pipelinechannel--gpus:
               parameterType: STRING
             pipelinechannel--image:
               parameterType: STRING
@@ -391,6 +397,8 @@ spec:
               parameterType: STRING
             pipelinechannel--prepare-evaluate_shards:
               parameterType: LIST
+            pipelinechannel--prepare-nodes:
+              parameterType: STRING
             pipelinechannel--prepare-rollout_shards:
               parameterType: LIST
             pipelinechannel--prepare-run:
@@ -400,6 +408,18 @@ spec:
             pipelinechannel--prepare-shard_gpus:
               parameterType: STRING
             pipelinechannel--prepare-tolerations:
+              parameterType: LIST
+            pipelinechannel--prepare-train_cpus:
+              parameterType: STRING
+            pipelinechannel--prepare-train_gpus:
+              parameterType: STRING
+            pipelinechannel--prepare-train_image:
+              parameterType: STRING
+            pipelinechannel--prepare-train_memory:
+              parameterType: STRING
+            pipelinechannel--prepare-train_selector:
+              parameterType: STRUCT
+            pipelinechannel--prepare-train_tolerations:
               parameterType: LIST
             pipelinechannel--prepare-warm_start:
               parameterType: BOOLEAN
@@ -545,8 +565,6 @@ spec:
                 parameters:
                   pipelinechannel--gpu_image:
                     componentInputParameter: pipelinechannel--gpu_image
-                  pipelinechannel--gpus:
-                    componentInputParameter: pipelinechannel--gpus
                   pipelinechannel--image:
                     componentInputParameter: pipelinechannel--image
                   pipelinechannel--memory:
@@ -562,6 +580,10 @@ spec:
                   pipelinechannel--prepare-evaluate_shards:
                     taskOutputParameter:
                       outputParameterKey: evaluate_shards
+                      producerTask: prepare
+                  pipelinechannel--prepare-nodes:
+                    taskOutputParameter:
+                      outputParameterKey: nodes
                       producerTask: prepare
                   pipelinechannel--prepare-rollout_shards:
                     taskOutputParameter:
@@ -582,6 +604,30 @@ spec:
                   pipelinechannel--prepare-tolerations:
                     taskOutputParameter:
                       outputParameterKey: tolerations
+                      producerTask: prepare
+                  pipelinechannel--prepare-train_cpus:
+                    taskOutputParameter:
+                      outputParameterKey: train_cpus
+                      producerTask: prepare
+                  pipelinechannel--prepare-train_gpus:
+                    taskOutputParameter:
+                      outputParameterKey: train_gpus
+                      producerTask: prepare
+                  pipelinechannel--prepare-train_image:
+                    taskOutputParameter:
+                      outputParameterKey: train_image
+                      producerTask: prepare
+                  pipelinechannel--prepare-train_memory:
+                    taskOutputParameter:
+                      outputParameterKey: train_memory
+                      producerTask: prepare
+                  pipelinechannel--prepare-train_selector:
+                    taskOutputParameter:
+                      outputParameterKey: train_selector
+                      producerTask: prepare
+                  pipelinechannel--prepare-train_tolerations:
+                    taskOutputParameter:
+                      outputParameterKey: train_tolerations
                       producerTask: prepare
                   pipelinechannel--prepare-warm_start:
                     taskOutputParameter:
@@ -613,6 +659,8 @@ spec:
                     componentInputParameter: pipelinechannel--gpu_image
                   gpus:
                     componentInputParameter: pipelinechannel--gpus
+                  image:
+                    componentInputParameter: pipelinechannel--image
                   job:
                     runtimeValue:
                       constant: '{{$.pipeline_job_uuid}}'
@@ -901,6 +949,12 @@ spec:
               description: The task's memory request, if that is a parameter.
               isOptional: true
               parameterType: STRING
+            nodes:
+              defaultValue: ''
+              description: Prepare's nodes. If there are any, this task only launches
+                a TrainJob on them, and follows it.
+              isOptional: true
+              parameterType: STRING
             run:
               description: The prepared run, after rollout.
               parameterType: STRING
@@ -936,12 +990,17 @@ spec:
               parameterType: BOOLEAN
             gpu_image:
               defaultValue: ''
-              description: The GPU stages' image, for the lineage.
+              description: The GPU stages' image.
               isOptional: true
               parameterType: STRING
             gpus:
               defaultValue: '1'
-              description: GPUs for a training stage.
+              description: GPUs for a training stage, over all its nodes.
+              isOptional: true
+              parameterType: STRING
+            image:
+              defaultValue: ''
+              description: The CPU stages' image, in which a TrainJob is launched.
               isOptional: true
               parameterType: STRING
             job:
@@ -1005,6 +1064,8 @@ spec:
               parameterType: STRING
             evaluate_shards:
               parameterType: LIST
+            nodes:
+              parameterType: STRING
             rollout_shards:
               parameterType: LIST
             run:
@@ -1014,6 +1075,18 @@ spec:
             shard_gpus:
               parameterType: STRING
             tolerations:
+              parameterType: LIST
+            train_cpus:
+              parameterType: STRING
+            train_gpus:
+              parameterType: STRING
+            train_image:
+              parameterType: STRING
+            train_memory:
+              parameterType: STRING
+            train_selector:
+              parameterType: STRUCT
+            train_tolerations:
               parameterType: LIST
             warm_start:
               parameterType: BOOLEAN
@@ -1123,6 +1196,12 @@ spec:
               description: The task's memory request, if that is a parameter.
               isOptional: true
               parameterType: STRING
+            nodes:
+              defaultValue: ''
+              description: Prepare's nodes. If there are any, this task only launches
+                a TrainJob on them, and follows it.
+              isOptional: true
+              parameterType: STRING
             run:
               description: The prepared run.
               parameterType: STRING
@@ -1154,6 +1233,8 @@ spec:
                     componentInputParameter: memory
                   pipelinechannel--needed:
                     componentInputParameter: needed
+                  pipelinechannel--nodes:
+                    componentInputParameter: nodes
                   pipelinechannel--run:
                     componentInputParameter: run
                   pipelinechannel--secret:
@@ -1178,6 +1259,8 @@ spec:
               parameterType: STRING
             needed:
               parameterType: BOOLEAN
+            nodes:
+              parameterType: STRING
             run:
               parameterType: STRING
             secret:
@@ -1215,8 +1298,11 @@ spec:
               \ the run succeeded.\n        summary: How the run ended.\n        out:\
               \ The same as prepare was given.\n    \"\"\"\n    from turncredit.kubeflow\
               \ import pod\n\n    with pod.entered():\n        from turncredit.stages.conclude\
-              \ import conclude\n\n        record = conclude(pod.run_uri(out, job),\
-              \ job)\n        if not out.strip():\n            from turncredit.stages.retention\
+              \ import conclude\n        from turncredit.tracking import links\n\n\
+              \        record = conclude(pod.run_uri(out, job), job)\n        if links.in_pod()\
+              \ and record.get(\"metrics\") == {\"succeeded\": 0}:\n            from\
+              \ turncredit.kubeflow.launcher import remove_jobs\n\n            remove_jobs(pod.run_uri(out,\
+              \ job))\n        if not out.strip():\n            from turncredit.stages.retention\
               \ import prune_note\n\n            record[\"note\"] += prune_note(pod.runs_root())\n\
               \        pod.show(None, {\"conclude\": record}, metrics, summary)\n\n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -1406,27 +1492,31 @@ spec:
 
               '
             - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing\
-              \ import *\n\ndef grpo(\n    run: str, metrics: Output[Metrics], summary:\
-              \ Output[Markdown], gpus: str = \"\", cpus: str = \"\", memory: str\
-              \ = \"\"\n) -> None:\n    \"\"\"Trains by reinforcement learning, from\
-              \ its last checkpoint if it has one.\n\n    Args:\n        run: The\
-              \ prepared run, after rollout.\n        metrics: Those of the last step.\n\
-              \        summary: How it went.\n        gpus: The task's GPU limit,\
-              \ if that is a parameter.\n        cpus: The task's CPU request, if\
-              \ that is a parameter.\n        memory: The task's memory request, if\
-              \ that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow import\
-              \ pod\n\n    with pod.entered():\n        from turncredit.stages.grpo\
+              \ import *\n\ndef grpo(\n    run: str,\n    metrics: Output[Metrics],\n\
+              \    summary: Output[Markdown],\n    gpus: str = \"\",\n    cpus: str\
+              \ = \"\",\n    memory: str = \"\",\n    nodes: str = \"\",\n) -> None:\n\
+              \    \"\"\"Trains by reinforcement learning, from its last checkpoint\
+              \ if it has one.\n\n    Args:\n        run: The prepared run, after\
+              \ rollout.\n        metrics: Those of the last step.\n        summary:\
+              \ How it went.\n        gpus: The task's GPU limit, if that is a parameter.\n\
+              \        cpus: The task's CPU request, if that is a parameter.\n   \
+              \     memory: The task's memory request, if that is a parameter.\n \
+              \       nodes: Prepare's nodes. If there are any, this task only launches\
+              \ a TrainJob on them, and follows it.\n    \"\"\"\n    from turncredit.kubeflow\
+              \ import pod\n\n    with pod.entered():\n        from turncredit.stages.grpo\
               \ import grpo\n        from turncredit.stages.run import Run\n\n   \
-              \     opened = Run.open(run)\n        pod.show(opened, {\"grpo\": grpo(opened)},\
-              \ metrics, summary)\n\n"
-            image: '{{$.inputs.parameters[''pipelinechannel--gpu_image'']}}'
+              \     opened = Run.open(run)\n        if nodes:\n            from turncredit.kubeflow.launcher\
+              \ import on_nodes\n\n            on_nodes(opened, \"grpo\", nodes)\n\
+              \        pod.show(opened, {\"grpo\": grpo(opened)}, metrics, summary)\n\
+              \n"
+            image: '{{$.inputs.parameters[''pipelinechannel--prepare-train_image'']}}'
             resources:
               accelerator:
-                resourceCount: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
+                resourceCount: '{{$.inputs.parameters[''pipelinechannel--prepare-train_gpus'']}}'
                 resourceType: nvidia.com/gpu
                 type: nvidia.com/gpu
-              resourceCpuRequest: '{{$.inputs.parameters[''pipelinechannel--prepare-cpus'']}}'
-              resourceMemoryRequest: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
+              resourceCpuRequest: '{{$.inputs.parameters[''pipelinechannel--prepare-train_cpus'']}}'
+              resourceMemoryRequest: '{{$.inputs.parameters[''pipelinechannel--prepare-train_memory'']}}'
         exec-prepare:
           container:
             args:
@@ -1452,49 +1542,56 @@ spec:
               \",\n    model_name: str = \"\",\n    from_champion: bool = False,\n\
               \    skip_unchanged: bool = False,\n    gpus: str = \"1\",\n    shards:\
               \ int = 1,\n    memory: str = \"64Gi\",\n    secret: str = \"turncredit-tools\"\
-              ,\n    out: str = \"\",\n    gpu_image: str = \"\",\n) -> NamedTuple(\
-              \  # type: ignore[valid-type]\n    \"Plan\",\n    run=str,\n    Output=bool,\
-              \  # whether to train: kfp.local reads a condition only from an output\
-              \ of this name\n    warm_start=bool,\n    rollout_shards=list,\n   \
-              \ evaluate_shards=list,\n    shard_gpus=str,\n    cpus=str,\n    selector=dict,\n\
-              \    tolerations=list,\n):\n    \"\"\"Checks the config and the services,\
-              \ and pins the model, the tasks and the champion.\n\n    Args:\n   \
-              \     metrics: How many tasks each set has.\n        summary: What was\
-              \ pinned.\n        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
-              \        config: A bundled recipe's name, an s3:// URI of a YAML file,\
+              ,\n    out: str = \"\",\n    gpu_image: str = \"\",\n    image: str\
+              \ = \"\",\n) -> NamedTuple(  # type: ignore[valid-type]\n    \"Plan\"\
+              ,\n    run=str,\n    Output=bool,  # whether to train: kfp.local reads\
+              \ a condition only from an output of this name\n    warm_start=bool,\n\
+              \    rollout_shards=list,\n    evaluate_shards=list,\n    shard_gpus=str,\n\
+              \    cpus=str,\n    selector=dict,\n    tolerations=list,\n    nodes=str,\n\
+              \    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n \
+              \   train_image=str,\n    train_selector=dict,\n    train_tolerations=list,\n\
+              ):\n    \"\"\"Checks the config and the services, and pins the model,\
+              \ the tasks and the champion.\n\n    Args:\n        metrics: How many\
+              \ tasks each set has.\n        summary: What was pinned.\n        job:\
+              \ The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n   \
+              \     config: A bundled recipe's name, an s3:// URI of a YAML file,\
               \ or the settings themselves in braces.\n        model: Replaces the\
               \ config's model.\n        data: Replaces the config's env.data.\n \
               \       overrides: Settings to change, as in: train.steps=50 lora.rank=16\n\
               \        model_name: Replaces the config's mlflow.model_name.\n    \
               \    from_champion: Start from the champion, if there is one.\n    \
               \    skip_unchanged: Skip the run if the same data, config and code\
-              \ were tried before.\n        gpus: GPUs for a training stage.\n   \
-              \     shards: Pods for rollout and for each evaluation.\n        memory:\
-              \ The memory that a GPU stage requests.\n        secret: The name of\
-              \ the tools' Secret.\n        out: Where to store the run. The same\
-              \ place resumes it.\n        gpu_image: The GPU stages' image, for the\
-              \ lineage.\n\n    Returns:\n        The run's URI; whether to train\
-              \ and to warm-start; the shards; and the GPU stages' placement.\n  \
-              \  \"\"\"\n    import json\n    from collections import namedtuple\n\
-              \n    from turncredit.kubeflow import pod\n\n    with pod.entered():\n\
-              \        from turncredit.kubeflow import form\n        from turncredit.sampling.shard\
-              \ import shard_names\n        from turncredit.stages.prepare import\
-              \ prepare\n        from turncredit.tracking.store import open_store\n\
-              \n        form.check_resources(gpus, shards, memory, secret)\n     \
-              \   plan, uri = form.placement(gpus), pod.run_uri(out, job)\n      \
-              \  fields: dict[str, str | bool] = {\"model\": model, \"env.data\":\
-              \ data, \"mlflow.model_name\": model_name}\n        fields |= {\"retrain.from_champion\"\
-              : from_champion, \"retrain.skip_unchanged\": skip_unchanged}\n     \
-              \   settings = form.form_config(config, overrides, fields, gpus)\n \
-              \       run = prepare(settings, uri, job, gpu_image)\n        if run:\n\
-              \            record = run.record(\"prepare\")\n        else:\n     \
-              \       record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
+              \ were tried before.\n        gpus: GPUs for a training stage, over\
+              \ all its nodes.\n        shards: Pods for rollout and for each evaluation.\n\
+              \        memory: The memory that a GPU stage requests.\n        secret:\
+              \ The name of the tools' Secret.\n        out: Where to store the run.\
+              \ The same place resumes it.\n        gpu_image: The GPU stages' image.\n\
+              \        image: The CPU stages' image, in which a TrainJob is launched.\n\
+              \n    Returns:\n        The run's URI; whether to train and to warm-start;\
+              \ the shards; and the GPU stages' placement.\n    \"\"\"\n    import\
+              \ json\n    from collections import namedtuple\n\n    from turncredit.kubeflow\
+              \ import pod\n\n    with pod.entered():\n        from turncredit.kubeflow\
+              \ import form, nodes\n        from turncredit.sampling.shard import\
+              \ shard_names\n        from turncredit.stages.prepare import prepare\n\
+              \        from turncredit.tracking.store import open_store\n\n      \
+              \  form.check_resources(gpus, shards, memory, secret)\n        uri =\
+              \ pod.run_uri(out, job)\n        fields: dict[str, str | bool] = {\"\
+              model\": model, \"env.data\": data, \"mlflow.model_name\": model_name}\n\
+              \        fields |= {\"retrain.from_champion\": from_champion, \"retrain.skip_unchanged\"\
+              : skip_unchanged}\n        settings = form.form_config(config, overrides,\
+              \ fields, gpus)\n        plan = nodes.placement(settings, int(gpus),\
+              \ shards, memory, image, gpu_image)\n        if plan[\"nodes\"]:\n \
+              \           from turncredit.kubeflow.cluster import Cluster\n\n    \
+              \        Cluster().check()\n        run = prepare(settings, uri, job,\
+              \ gpu_image)\n        if run:\n            record = run.record(\"prepare\"\
+              )\n        else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
               \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record},\
               \ metrics, summary)\n        plan |= {\"run\": uri, \"Output\": bool(run),\
-              \ \"warm_start\": bool(run and run.warm_start)}\n        plan[\"rollout_shards\"\
-              ] = shard_names(min(shards, settings.rollout.tasks))\n        plan[\"\
-              evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
-              \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
+              \ \"warm_start\": bool(run and run.warm_start)}\n        shards = plan.pop(\"\
+              shards\")\n        plan[\"rollout_shards\"] = shard_names(min(shards,\
+              \ settings.rollout.tasks))\n        plan[\"evaluate_shards\"] = shard_names(min(shards,\
+              \ settings.evaluate.tasks))\n    return namedtuple(\"Plan\", plan)(**plan)\n\
+              \n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
             resources:
               cpuRequest: 0.25
@@ -1644,18 +1741,23 @@ spec:
 
               '
             - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing\
-              \ import *\n\ndef sft(\n    run: str, metrics: Output[Metrics], summary:\
-              \ Output[Markdown], gpus: str = \"\", cpus: str = \"\", memory: str\
-              \ = \"\"\n) -> None:\n    \"\"\"Warm-starts the model on the environment's\
-              \ demonstrations.\n\n    Args:\n        run: The prepared run.\n   \
-              \     metrics: Those of the last step.\n        summary: How it went.\n\
-              \        gpus: The task's GPU limit, if that is a parameter.\n     \
-              \   cpus: The task's CPU request, if that is a parameter.\n        memory:\
-              \ The task's memory request, if that is a parameter.\n    \"\"\"\n \
-              \   from turncredit.kubeflow import pod\n\n    with pod.entered():\n\
-              \        from turncredit.stages.run import Run\n        from turncredit.stages.sft\
-              \ import sft\n\n        opened = Run.open(run)\n        pod.show(opened,\
-              \ {\"sft\": sft(opened)}, metrics, summary)\n\n"
+              \ import *\n\ndef sft(\n    run: str,\n    metrics: Output[Metrics],\n\
+              \    summary: Output[Markdown],\n    gpus: str = \"\",\n    cpus: str\
+              \ = \"\",\n    memory: str = \"\",\n    nodes: str = \"\",\n) -> None:\n\
+              \    \"\"\"Warm-starts the model on the environment's demonstrations.\n\
+              \n    Args:\n        run: The prepared run.\n        metrics: Those\
+              \ of the last step.\n        summary: How it went.\n        gpus: The\
+              \ task's GPU limit, if that is a parameter.\n        cpus: The task's\
+              \ CPU request, if that is a parameter.\n        memory: The task's memory\
+              \ request, if that is a parameter.\n        nodes: Prepare's nodes.\
+              \ If there are any, this task only launches a TrainJob on them, and\
+              \ follows it.\n    \"\"\"\n    from turncredit.kubeflow import pod\n\
+              \n    with pod.entered():\n        from turncredit.stages.run import\
+              \ Run\n        from turncredit.stages.sft import sft\n\n        opened\
+              \ = Run.open(run)\n        if nodes and opened.warm_start:\n       \
+              \     from turncredit.kubeflow.launcher import on_nodes\n\n        \
+              \    on_nodes(opened, \"sft\", nodes)\n        pod.show(opened, {\"\
+              sft\": sft(opened)}, metrics, summary)\n\n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
             resources:
               accelerator:
@@ -1748,18 +1850,18 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.2.0
+            defaultValue: turncredit-cuda:0.3.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
           gpus:
             defaultValue: '1'
-            description: GPUs for a training stage, which uses one so far. 0 runs
-              everything on CPU nodes.
+            description: GPUs for a training stage; more than a node has make it a
+              TrainJob. 0 runs everything on CPU nodes.
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.2.0
+            defaultValue: turncredit-cpu:0.3.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING
@@ -1799,7 +1901,7 @@ spec:
           shards:
             defaultValue: 1.0
             description: Pods for rollout and for each evaluation. Each takes one
-              GPU.
+              GPU, or one vLLM replica's.
             isOptional: true
             parameterType: NUMBER_INTEGER
           skip_unchanged:
@@ -1987,7 +2089,7 @@ spec:
                 volumeName: shm
               nodeSelector:
                 nodeSelectorJson:
-                  componentInputParameter: pipelinechannel--prepare-selector
+                  componentInputParameter: pipelinechannel--prepare-train_selector
               podMetadata:
                 annotations:
                   cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
@@ -2008,7 +2110,7 @@ spec:
                 runAsNonRoot: true
               tolerations:
               - tolerationJson:
-                  componentInputParameter: pipelinechannel--prepare-tolerations
+                  componentInputParameter: pipelinechannel--prepare-train_tolerations
             exec-prepare:
               configMapAsVolume:
               - configMapName: turncredit-settings

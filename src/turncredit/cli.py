@@ -45,6 +45,9 @@ def _parser() -> Parser:
 
     add = command("run", _run, "run a pipeline on this machine", _config_options)
     add("--out", metavar="DIR", help="the run's folder or s3:// URI; the same one resumes (default: runs/CONFIG)")
+    add = command("doctor", _doctor, "estimate a config's GPU memory, and say what to change", _config_options)
+    add("--gpus", type=int, default=1, help="for a training stage, over all its nodes (default: 1)")
+    add("--gpu-memory", type=float, default=80, metavar="GIB", help="of each GPU (default: 80)")
     add = command("compile", _compile, "write the pipelines, the components and the Pipeline objects", _site_options)
     add("--out", metavar="DIR", default=".", help="where to put pipelines/, components/ and manifests/ (default: .)")
     remote = _config_options, _kubeflow_options, _site_options
@@ -76,7 +79,7 @@ def _kubeflow_options(parser: Parser) -> None:
     add("--service-account", help="for the Pods (default: Kubeflow's)")
     add = parser.add_argument_group("the run").add_argument
     add("--name", help="as the UI shows it (default: the config's)")
-    add("--gpus", type=int, help="for a training stage (default: 1)")
+    add("--gpus", type=int, help="for a training stage, over all its nodes (default: 1)")
     add("--shards", type=int, help="Pods for rollout and for each evaluation (default: 1)")
     add("--memory", help="for each GPU stage (default: 64Gi)")
     add("--secret", help="whose keys your tools get as environment variables (default: turncredit-tools)")
@@ -120,6 +123,21 @@ def _run(options: Options) -> int:
     for name, text in rows:
         console.print(f"  {name:<17} {text}")
     return int(summary["status"] != "succeeded")
+
+
+def _doctor(options: Options) -> int:
+    from turncredit.stages.sources import read_config
+
+    if not (options.gpus >= 1 and 1 <= options.gpu_memory <= 10_000):
+        raise TurncreditError("--gpus should be at least 1, and --gpu-memory from 1 to 10,000 GiB")
+    config = read_config(options.config, options.set)
+
+    from turncredit.kubeflow.nodes import spread
+    from turncredit.stages.doctor import diagnose
+
+    diagnosis = diagnose(config, *spread(config, options.gpus), options.gpu_memory * 2**30)
+    print(*diagnosis.lines, sep="\n")
+    return int(not diagnosis.fits)
 
 
 def _site(options: Options) -> "Site":

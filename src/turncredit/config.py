@@ -64,6 +64,33 @@ class RolloutConfig(Section):
     cache_tokens: Count = 65536
 
 
+class SamplerConfig(Section):
+    name: Literal["local", "vllm"] = "local"
+    gpus: Whole | None = None
+    tensor_parallel: Count = 1
+    replicas: Count = 1
+    memory_share: Annotated[Positive, Field(le=1)] | None = None
+    transfer: Literal["auto", "nccl", "disk"] = "auto"
+    arguments: list[Text] = []
+    urls: list[Annotated[str, Field(pattern=r"^https?://[^\s@]+$")]] = []
+    folder: Text | None = None
+    startup_seconds: Positive = 1200.0
+    timeout_seconds: Positive = 900.0
+    retries: Whole = 3
+
+    @property
+    def starts_servers(self) -> bool:
+        return self.name == "vllm" and not self.urls
+
+
+class ClusterConfig(Section):
+    nodes: Count | None = None
+    queue: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$")] | None = None
+    gpu_budget: Count | None = None
+    schedule_seconds: Positive = 900.0
+    restarts: Whole = 5
+
+
 class CreditConfig(Section):
     normalise: Literal["mean", "std"] = "mean"
     options: dict[str, JsonValue] = {}
@@ -95,6 +122,11 @@ class TrainConfig(Section):
     activation_tokens: Count | None = None
     max_mismatch: Positive = 0.2
     checkpoint_seconds: Amount = 120.0
+    max_hours: Positive | None = None
+    staleness: Whole = 0
+    ranks: Count | None = None
+    zero: Literal[2, 3] | None = None
+    offload: Literal["none", "optimiser", "all"] = "none"
 
 
 class LoraConfig(Section):
@@ -134,15 +166,18 @@ class Config(Section):
     seed: Whole = 1
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "bf16", "fp32"] = "auto"
+    resume_from: Text | None = None
     lora: LoraConfig | None = None
     sft: SftConfig = SftConfig()
     rollout: RolloutConfig = RolloutConfig()
+    sampler: SamplerConfig = SamplerConfig()
     credit: CreditConfig = CreditConfig()
     train: TrainConfig = TrainConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
     guards: dict[Annotated[str, Field(pattern=r"^[\w-]{1,60}$")], GuardConfig] = {}
     retrain: RetrainConfig = RetrainConfig()
     mlflow: MlflowConfig = MlflowConfig()
+    cluster: ClusterConfig = ClusterConfig()
 
     @property
     def model_is_registered(self) -> bool:

@@ -2,15 +2,17 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TextIO
 
 _SECRET_NAME = re.compile(r"SECRET|PASSWORD|PASSWD|COOKIE|(^|_)(TOKEN|KEY|APIKEY)$", re.IGNORECASE)
 _PUBLIC_NAME = re.compile(r"(^|_)(USER|USERNAME|NAME|ID|REGION|HOST|URL|URI|FILE|PATH)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s]+)@")
 # A shorter value would match ordinary words.
 SHORTEST = 8
-_mounted: set[str] = set()
+_MOUNTED = "TURNCREDIT_MOUNTED_NAMES"  # a variable, so that the processes which a stage starts know them too
 
 
 def export(folder: Path, secret: bool) -> None:
@@ -20,13 +22,13 @@ def export(folder: Path, secret: bool) -> None:
             with suppress(ValueError):  # it is binary, so it too stays a file
                 os.environ[path.name] = path.read_text(encoding="utf-8").rstrip("\r\n")
                 if secret:
-                    _mounted.add(path.name)
+                    os.environ[_MOUNTED] = f"{os.environ.get(_MOUNTED, '')} {path.name}"
 
 
 def scrub(text: str) -> str:
-    values = set()
+    values, mounted = set(), os.environ.get(_MOUNTED, "").split()
     for name, value in os.environ.items():
-        if (name in _mounted or _SECRET_NAME.search(name)) and not _PUBLIC_NAME.search(name):
+        if (name in mounted or _SECRET_NAME.search(name)) and not _PUBLIC_NAME.search(name):
             values.add(value)
         elif "@" in value:
             values.update(password for _, password in _URL_PASSWORD.findall(value))
@@ -39,3 +41,19 @@ def scrub(text: str) -> str:
 def without_passwords(text: str) -> str:
     """For names and addresses that are read back, which a secret that happens to match must not break."""
     return _URL_PASSWORD.sub(r"\1***@", text)
+
+
+def scrub_output() -> None:
+    sys.stdout, sys.stderr = _Scrubbed(sys.stdout), _Scrubbed(sys.stderr)
+
+
+class _Scrubbed:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(scrub(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

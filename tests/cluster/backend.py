@@ -11,7 +11,9 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
 from graphlib import TopologicalSorter
+from urllib.parse import urlsplit
 
 OUTPUT = "/tmp/kfp_outputs/output_metadata.json"
 MARK = "--- launcher ---"
@@ -28,6 +30,13 @@ def kubectl(*arguments, text=None, check=True):
 
 def get(*arguments):
     return json.loads(kubectl("get", *arguments, "--ignore-not-found", "--output=json") or "null")
+
+
+@cache
+def api_server():
+    """Its own address, since the cluster has no kube-proxy to serve the Service's."""
+    url = urlsplit(kubectl("config", "view", "--minify", "--output=jsonpath={.clusters[0].cluster.server}"))
+    return {"KUBERNETES_SERVICE_HOST": url.hostname, "KUBERNETES_SERVICE_PORT": str(url.port)}
 
 
 class Failed(Exception):
@@ -104,7 +113,7 @@ class PipelineRun:
         attempt = Attempt(stage, pod["metadata"]["name"], pod["spec"])
         kubectl("create", "--filename=-", text=json.dumps(pod))
         self.attempts.append(attempt)
-        deadline = time.monotonic() + 400
+        deadline = time.monotonic() + 600
         while (live := get("pod", attempt.name)) and (
             live["status"]["phase"] not in ("Succeeded", "Failed") or "deletionTimestamp" in live["metadata"]
         ):
@@ -162,7 +171,7 @@ class PipelineRun:
             "args": [
                 json.dumps(executor_input) if a == "{{$}}" else a for a in container["command"] + container["args"]
             ],
-            "env": [{"name": "KFP_POD_NAME", "value": name}],
+            "env": [{"name": key, "value": value} for key, value in (api_server() | {"KFP_POD_NAME": name}).items()],
             "resources": resources,
             "securityContext": extra["securityContext"] | restricted | {"seccompProfile": {"type": "RuntimeDefault"}},
             "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],

@@ -16,7 +16,7 @@ MANIFESTS = Path(__file__).parents[2] / "manifests"
 @pytest.fixture(scope="session")
 def apply(tmp_path_factory):
     """Applies an overlay, as an operator's own kustomization would, in a namespace that allows only restricted Pods."""
-    for name in ("pipelines", "pipelineversions"):
+    for name in ("pipelines", "pipelineversions", "trainjobs"):
         kubectl(
             "apply", "--server-side", "--filename", Path(os.environ["TURNCREDIT_TEST_DATA"], "crds", f"{name}.yaml")
         )
@@ -46,7 +46,7 @@ def hosts(apply, tmp_path_factory):
     apply(
         "team",
         "plain",
-        ["services"],
+        ["services", "multi-node"],
         configMapGenerator=[{"name": "turncredit-settings", "behavior": "merge", "literals": settings}],
         images=[
             {"name": old, "newName": f"localhost/turncredit-{new}", "newTag": "test"} for old, new in names.items()

@@ -16,7 +16,7 @@ def test_each_overlay_applies_server_side_alone_and_with_every_component(apply, 
     assert "pipelineversion" in apply(overlay, overlay)
     settings = get("configmap", "turncredit-settings", "--namespace", overlay)["data"]
     assert json.loads(settings["TURNCREDIT_GPU_SELECTOR"]) == SELECTORS[overlay]
-    applied = apply(overlay, overlay, ["services", "shared-cache", "no-pipeline-objects"])
+    applied = apply(overlay, overlay, ["services", "shared-cache", "no-pipeline-objects", "multi-node"])
     assert "pipelines.kubeflow.org" not in applied and "persistentvolumeclaim/turncredit-cache" in applied
     kubectl("delete", "deployments", "--all", "--namespace", overlay)
 
@@ -29,4 +29,6 @@ def test_the_account_can_read_kubeflows_settings_and_no_other_secret(apply):
         return kubectl("auth", "can-i", *request, account, "--namespace=rights", check=False).strip()
 
     assert can("get", "configmap/kfp-launcher") == can("get", "pods") == "yes"
-    assert can("get", "secret/turncredit-credentials") == can("create", "pods") == "no"
+    assert can("get", "secret/turncredit-credentials") == can("create", "pods") == can("create", "trainjobs") == "no"
+    apply("rights", "plain", ["multi-node"])
+    assert (can("create", "trainjobs"), can("create", "pods")) == ("yes", "no")

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 
 import mlflow
 import pytest
@@ -16,6 +17,7 @@ from backend import Failed, PipelineRun, get, kubectl
 from runs import LEARNS
 from services import S3_KEYS, S3_SECRET, s3_client, until
 from toy_envs import settings
+from trainer import controller, pods_of
 from turncredit.config import load_config
 from turncredit.stages.run import Run
 from turncredit.tracking import events
@@ -119,6 +121,41 @@ def test_weekly_retraining_survives_a_deleted_pod_follows_the_champion_and_skips
     assert torch.isfinite(transformers.AutoModelForCausalLM.from_pretrained(files).lm_head.weight).all()
 
     assert [attempt.stage for attempt in start(**weekly).run().attempts] == ["prepare", "conclude"]
+
+
+def test_a_trainjob_trains_as_two_pods_goes_on_after_losing_one_and_is_cleaned_up(start, client, hosts):
+    slow = "env.name=toy_envs:Slow device=cpu train.checkpoint_seconds=0 train.steps=10 train.zero=3"
+    run = start(model_name="nodes", gpus="8", overrides=f"{slow} cluster.nodes=2 cluster.gpu_budget=8")
+    with controller(hosts) as jobs, ThreadPoolExecutor() as pool:
+        running = pool.submit(run.run)
+        until(lambda: running.done() or 3 in steps_in(kubectl("logs", run.of("grpo")[0].name)), 600)
+        if not running.done():
+            nodes = pods_of([*jobs.values()][-1])
+            kubectl("delete", "pod", nodes[1]["metadata"]["name"], "--grace-period=1")
+        running.result()
+    assert [job["spec"]["trainer"]["args"][1] for job in jobs.values()] == ["sft", "grpo", "grpo"]
+    assert [pod["spec"]["containers"][0]["resources"]["limits"] for pod in nodes] == [{"nvidia.com/gpu": "4"}] * 2
+    (launcher,) = run.of("grpo")
+    assert (
+        launcher.spec["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "0"} and "is lost" in launcher.log
+    )
+    steps = steps_in(launcher.log)
+    resumed_at = next(later for earlier, later in pairwise(steps) if later <= earlier)
+    assert 2 <= resumed_at < steps[-1] == 10
+    logged = client.get_metric_history(Run.open(f"s3://turncredit/runs/{run.id}").mlflow_run_id, "grpo/reward")
+    assert sorted(each.step for each in logged) == [*range(1, 11)]
+    assert run.of("promote")[0].outputs["parameterValues"]["registered"] == "models:/nodes/1"
+    assert not kubectl("get", "trainjobs", "--output=name") and not any(map(pods_of, jobs.values()))
+
+
+def test_a_node_that_cannot_be_scheduled_fails_the_run_with_the_schedulers_reason(start, hosts):
+    run = start(model_name="too-large", gpus="16", overrides="device=cpu cluster.schedule_seconds=10")
+    with (
+        controller(hosts) as jobs,
+        pytest.raises(Failed, match=r"sft: .*Unschedulable.*1 Insufficient nvidia\.com/gpu"),
+    ):
+        run.run()
+    assert len(jobs) == 1 and not any(map(pods_of, jobs.values()))
 
 
 def test_a_stage_that_holds_a_gpu_and_sees_none_stops_and_the_run_says_failed(start, client):

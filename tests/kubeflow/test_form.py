@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from kfp.dsl import Markdown, Metrics
 
@@ -48,15 +46,6 @@ def test_a_bad_resource_is_named(given, error, monkeypatch, tmp_path):
         form.check_resources(**given)
 
 
-def test_only_a_run_with_gpus_goes_to_the_pool(monkeypatch):
-    monkeypatch.setenv("TURNCREDIT_GPU_SELECTOR", json.dumps({"pool": "a100"}))
-    assert form.placement("8").items() >= {"shard_gpus": "1", "selector": {"pool": "a100"}}.items()
-    assert form.placement("0").items() >= {"shard_gpus": "0", "selector": {}}.items()
-    monkeypatch.setenv("TURNCREDIT_GPU_SELECTOR", "pool=a100")
-    with pytest.raises(TurncreditError, match="TURNCREDIT_GPU_SELECTOR should be a JSON object"):
-        form.placement("1")
-
-
 def test_a_pod_refuses_to_store_a_run_on_its_own_disk(monkeypatch):
     monkeypatch.setenv("KFP_POD_NAME", "pod")
     for out, error in {"": "set TURNCREDIT_STORE", "/tmp/run": "Pods share no disk"}.items():
@@ -78,7 +67,7 @@ def test_a_mounted_secret_becomes_variables_that_are_scrubbed(tmp_path, monkeypa
         (tmp_path / name).write_text(value)
     (tmp_path / "keytab").write_bytes(b"\x05\xff")
     credentials.export(tmp_path, secret=True)
-    assert credentials.os.environ.keys() == keys.keys() - {"ca.crt"}
+    assert credentials.os.environ.keys() - {"TURNCREDIT_MOUNTED_NAMES"} == keys.keys() - {"ca.crt"}
     assert (
         credentials.scrub("turncredit: a-long-token, pass-word, ftp://a:b@c") == "turncredit: ***, ***, ftp://a:***@c"
     )

@@ -86,7 +86,7 @@ def test_new_weights_leave_nothing_stale_in_the_cache():
     sampler = LocalSampler(decoder, 4096)
     sampler.generate(requests(0))
     decoder.model.load_state_dict(newer.state_dict())
-    sampler.publish(1)
+    asyncio.run(sampler.publish(1))
     replies = sampler.generate(requests(0))
     assert_true_to(newer, requests(0), replies)
     assert {reply.version for reply in replies} == {1}

@@ -8,7 +8,7 @@ import uuid
 import pytest
 import torch
 
-from runs import after_each_step, begin, evaluate_roles, finish, history, prepared, train, weights
+from runs import after_each_step, begin, evaluate_roles, finish, history, prepared, saved_steps, train, weights
 from services import S3_SECRET, forward, free_ports, serving
 from turncredit.errors import TurncreditError
 from turncredit.stages import run as run_frame
@@ -16,6 +16,7 @@ from turncredit.stages.conclude import conclude
 from turncredit.stages.grpo import grpo
 from turncredit.stages.promote import STAGES
 from turncredit.stages.run import Run
+from turncredit.tracking.bucket import Bucket, parse
 from turncredit.tracking.store import open_store
 
 
@@ -42,10 +43,10 @@ def test_a_run_on_s3_resumes_to_the_same_weights_as_one_in_a_folder(s3, client, 
     after_each_step(monkeypatch, stop)
     with pytest.raises(KeyboardInterrupt):
         grpo(run)
-    assert run.store.names("checkpoints/grpo") == ["checkpoints/grpo/step-00000003"]
+    assert saved_steps(run) == [3]
     assert history(train(Run.open(s3))) == history(straight)
     torch.testing.assert_close(weights(run.trained), weights(straight.trained), rtol=0, atol=0)
-    assert run.store.names("checkpoints/grpo") == []
+    assert not Bucket("tests").list(parse(run.store.uri("checkpoints"))[1])
 
 
 def test_mlflow_has_a_child_for_each_stage_with_its_curves_datasets_and_model(s3, client, tiny_folder, own):
@@ -130,7 +131,7 @@ def test_the_exit_task_fails_a_run_whose_training_was_killed(s3, client, tiny_fo
     assert conclude(s3, "this")["note"].startswith("grpo failed: its process was killed")
     assert client.get_run(run.mlflow_run_id).info.status == children(run)["grpo"].info.status == "FAILED"
     assert json.loads(run.home.read("summary.json"))["status"] == "failed"
-    assert run.store.names("checkpoints/grpo") == ["checkpoints/grpo/step-00000003"]
+    assert saved_steps(run) == [3]
     assert not client.search_model_versions(f"run_id = '{run.mlflow_run_id}'")
 
 

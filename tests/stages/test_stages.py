@@ -2,16 +2,16 @@
 
 import json
 import shutil
+from itertools import count
 from pathlib import Path
 
 import mlflow
 import pytest
 import torch
 
-from runs import LEARNS, after_each_step, begin, finish, history, prepared, train, weights
+from runs import LEARNS, after_each_step, begin, finish, history, prepared, saved_steps, train, weights
 from turncredit.errors import TurncreditError
-from turncredit.stages import progress
-from turncredit.stages.agent import Agent
+from turncredit.sampling.rollout import Rollout
 from turncredit.stages.grpo import grpo
 from turncredit.stages.run import Run
 from turncredit.training import checkpoint
@@ -58,27 +58,30 @@ def test_a_save_that_fails_after_any_file_leaves_the_last_whole_checkpoint(
     shutil.copytree(tmp_path / "run", tmp_path / "copy")
     straight = train(Run.open(tmp_path / "copy"))
 
-    def failing(trainer, state, folder):
-        checkpoint.save_checkpoint(trainer, state, folder)
-        if len(state["history"]) == 3:
-            for name in ["weights.safetensors", "optimiser.safetensors", "progress.json"][files_written:]:
+    write, saves = checkpoint.Part.write, count(1)
+
+    def failing(part, folder):
+        write(part, folder)
+        if next(saves) == 3:
+            for name in ["weights.safetensors", "optimiser.safetensors"][files_written:]:
                 (folder / name).write_bytes(b"cut")
             raise OSError("No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(progress, "save_checkpoint", failing)
+    with monkeypatch.context() as patch, pytest.raises(TurncreditError, match=r"could not save.*No space"):
+        patch.setattr(checkpoint.Part, "write", failing)
         grpo(run)
-    assert run.store.names("checkpoints/grpo") == ["checkpoints/grpo/step-00000002"]
+    assert saved_steps(run) == [2]
     assert json.loads(Path(run.uri, "summary.json").read_text())["status"] == "failed"
     assert run.tracker.client.get_run(run.mlflow_run_id).info.status == "FAILED"
 
     torch.testing.assert_close(weights(train(run).trained), weights(straight.trained), rtol=0, atol=0)
-    assert [m.step for m in run.tracker.client.get_metric_history(run.mlflow_run_id, "grpo/reward")] == [*range(1, 7)]
+    logged = run.tracker.client.get_metric_history(run.mlflow_run_id, "grpo/reward")
+    assert sorted(each.step for each in logged) == [*range(1, 7)]
 
 
 def test_the_first_step_trains_on_the_rollout_stages_batch(tiny_folder, tmp_path, monkeypatch):
     run = begin(tmp_path, tiny_folder, train__steps=1)
-    monkeypatch.delattr(Agent, "sample")
+    monkeypatch.delattr(Rollout, "play")
     (step,) = history(train(run))
     assert step.items() >= run.record("rollout")["metrics"].items()
     assert step["grad_norm"] > 0

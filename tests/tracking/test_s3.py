@@ -152,6 +152,38 @@ def test_an_upload_that_stalls_past_a_takeover_does_not_replace_its_successors_f
     assert read(successor) == {"weights": b"new"}
 
 
+@pytest.mark.parametrize("size", [3, PART_BYTES + 1])
+@pytest.mark.parametrize("held", ["weights", ".commit.json"])
+def test_a_request_that_lands_after_a_takeover_replaces_nothing(s3, through, monkeypatch, held, size):
+    successor, once = S3Store(s3), [True]
+
+    def stall(send, method, path, body):
+        lands = (method == "PUT" and "partNumber" not in path) or (method == "POST" and "uploadId" in path)
+        if held in path and lands and once and once.pop():
+            monkeypatch.setattr(s3_store, "STALE_SECONDS", 0.3)
+            with successor.lock("grpo"):
+                publish(successor, {"weights": b"new"})
+        return send()
+
+    monkeypatch.setattr(s3_store, "STALE_SECONDS", 600)
+    with through(stall) as stalled, stalled.lock("grpo"), pytest.raises(TurncreditError, match="taken over"):
+        publish(stalled, {"weights": bytes(size)})
+    assert read(successor) == {"weights": b"new"}
+
+
+def test_a_store_that_refuses_conditional_writes_still_works(s3, s3_url, monkeypatch):
+    def answer(method, path, headers, body):
+        if "If-None-Match" in headers:
+            return 501, {}, b"<Error><Code>NotImplemented</Code></Error>"
+        return forward(s3_url, method, path, headers, body)
+
+    files = {"small": b"a", "large": bytes(PART_BYTES + 1)}
+    with serving(answer) as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        publish(S3Store(s3), files)
+        assert read(S3Store(s3)) == files
+
+
 def test_a_prefix_is_not_confused_with_its_neighbours(s3, put, tmp_path):
     for name in ("tasks/a.jsonl", "tasks/day 2/b.jsonl", "tasks-old/c.jsonl", "tasks.jsonl"):
         put(name, name.encode())

@@ -104,8 +104,8 @@ def test_a_model_with_a_head_of_its_own_falls_back_to_its_own_logits():
 
 def test_logits_are_computed_only_where_needed_and_in_chunks():
     decoder, rows = Decoder(tiny.model()), []
-    decoder.head.chunk_rows = 4
-    decoder.model.lm_head.register_forward_hook(lambda _, __, output: rows.append(len(output)))
+    decoder.head.chunk_rows, logits = 4, decoder.head.logits
+    decoder.head.logits = lambda hidden: rows.append(len(hidden)) or logits(hidden)
     siblings = [TokenPath(np.array([*range(100), last]), np.arange(91, 101)) for last in (1, 2, 3)]
     decoder.score(siblings, 1.0, 1000)
     assert rows == [4, 4, 2]

@@ -34,7 +34,7 @@ def test_a_saved_model_loads_without_turncredit_and_holds_the_fp32_weights(tiny_
     plain = loader.from_pretrained(tmp_path)
     saved = {name.removeprefix("base_model.model."): weight for name, weight in plain.named_parameters()}
     assert all(torch.equal(saved[name], weight) for name, weight in loaded.weights.master.items())
-    assert load(tmp_path, lora=lora, precision=precision).decoder.fingerprint() == loaded.decoder.fingerprint()
+    assert load(tmp_path, lora=lora, precision=precision).weights.fingerprint() == loaded.weights.fingerprint()
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen2.5-vl"])

@@ -9,7 +9,7 @@ from turncredit.credit import Channel, Credit
 from turncredit.episodes.forest import Episode, Turn
 from turncredit.errors import TurncreditError
 from turncredit.training.batch import build_batch
-from turncredit.training.checkpoint import load_checkpoint, save_checkpoint
+from turncredit.training.checkpoint import Part, load_part
 from turncredit.training.decoder import Decoder
 from turncredit.training.loss import Objective, kl_loss, policy_loss
 from turncredit.training.packing import TokenPath
@@ -134,7 +134,7 @@ def test_kl_brings_back_a_choice_that_is_no_longer_sampled():
 
     def train(token, advantage):
         credit = Credit([episode([token])], [Channel("outcome", [[advantage]])])
-        trainer.optimiser.state.clear()
+        trainer.weights.optimiser.state.clear()
         trainer.update(build_batch([credit], "token", keep_idle=True), 1e-3)
         return trainer.score(choices)[favourite]
 
@@ -147,7 +147,7 @@ def test_later_passes_are_clipped_against_the_first():
     before = trainer.score(batch.paths)
     trainer.update(batch, 1e-3, passes=2)
     assert trainer.score(batch.paths) - before > np.log(1.2)
-    state = next(iter(trainer.optimiser.state.values()))
+    state = next(iter(trainer.weights.optimiser.state.values()))
     # Adam's two moments after one gradient g and then a zero one: 0.09 g, and 0.000999 g squared.
     assert state["step"] == 2
     torch.testing.assert_close((state["exp_avg"] / 0.09) ** 2, state["exp_avg_sq"] / 0.000999)
@@ -155,17 +155,17 @@ def test_later_passes_are_clipped_against_the_first():
 
 def test_a_mismatch_with_the_sampler_fails_before_any_update():
     trainer, batch = make_trainer(max_mismatch=0.2), build_batch([CREDIT], "token")
-    before = trainer.decoder.fingerprint()
+    before = trainer.weights.fingerprint()
     with pytest.raises(TurncreditError, match=r"differ by 0\.5 a token"):
         trainer.update(replace(batch, sampled=trainer.score(batch.paths).numpy() - 0.5), 1e-3)
-    assert trainer.decoder.fingerprint() == before
+    assert trainer.weights.fingerprint() == before
 
 
 def test_the_fingerprint_sees_one_small_update_in_bf16():
     trainer = make_trainer(dtype=torch.bfloat16)
-    before = trainer.decoder.fingerprint()
+    before = trainer.weights.fingerprint()
     trainer.update(build_batch([CREDIT], "token"), 1e-6)
-    assert trainer.decoder.fingerprint() != before
+    assert trainer.weights.fingerprint() != before
 
 
 def test_a_rate_of_1e_6_adds_up_in_bf16_across_a_hundred_reloads(tmp_path):
@@ -173,7 +173,8 @@ def test_a_rate_of_1e_6_adds_up_in_bf16_across_a_hundred_reloads(tmp_path):
     for step in range(100):
         trainer = make_trainer(dtype=torch.bfloat16)
         if step:
-            assert load_checkpoint(trainer, tmp_path) == {"step": step}
+            load_part(trainer.weights, tmp_path)
+            trainer.weights.refresh()
         trainer.update(batch, 1e-6)
-        save_checkpoint(trainer, {"step": step + 1}, tmp_path)
+        Part.of(trainer.weights).write(tmp_path)
     assert (trainer.weights.master[name] - 1).abs().median().item() == pytest.approx(1e-4, rel=0.1)

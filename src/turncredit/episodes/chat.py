@@ -29,6 +29,7 @@ class Chat:
         self.dialect = self._template.dialect
         self.foreign_calls = self._template.foreign_calls  # it has a call syntax, but none of our dialects
         self._encode = lru_cache(maxsize=4096)(self._encode_pieces)
+        self._inert_message = lru_cache(maxsize=4096)(self._make_inert)  # each is in every later prompt of its episode
 
         added = {token.content: (index, token.special) for index, token in tokenizer.added_tokens_decoder.items()}
         markup = str(tokenizer.chat_template) + "".join(self.dialect.think + self.dialect.tags)
@@ -134,7 +135,7 @@ class Chat:
             ids += guarded[len(guard) :] if guarded[: len(guard)] == guard else encode(piece)
         return tuple(ids)
 
-    def _inert_message(self, message: Message) -> Message:
+    def _make_inert(self, message: Message) -> Message:
         if message.images:
             raise TurncreditError("the environment returned an image, and prompts cannot hold images yet")
         return replace(message, text=self._inert(message.text), name=self._inert(message.name))

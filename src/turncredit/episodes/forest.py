@@ -44,6 +44,7 @@ class Message:
     def __post_init__(self) -> None:
         if self.role not in ("system", "user", "tool") or not isinstance(self.text, str):
             raise TypeError(f"a Message needs the role system, user or tool, and text; got {self!r:.200}")
+        object.__setattr__(self, "images", tuple(self.images))  # a list would keep it from being hashed
 
 
 @dataclass

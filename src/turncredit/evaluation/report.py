@@ -12,10 +12,11 @@ def summary_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
         if baseline["errors"] + final["errors"]
         else ""
     )
+    early = ", until train.max_hours ran out" if summary.get("out_of_time") else ""
     return [
         ("Held-out success", f"{baseline['success']:.2f} -> {final['success']:.2f} on {final['n']} tasks{errors}"),
         ("Gain", f"{gain['mean']:+.2f} (95% interval {gain['low']:+.2f} to {gain['high']:+.2f})"),
-        ("Training", f"{summary['steps']} steps of {summary['method']}"),
+        ("Training", f"{summary['steps']} steps of {summary['method']}{early}"),
         ("Promoted" if summary["promoted"] else "Not promoted", summary["reason"]),
         ("Registered as", summary["registered"]),
         ("Model", summary["model"]),

@@ -35,6 +35,7 @@ def prepare(
     secret: str = "turncredit-tools",
     out: str = "",
     gpu_image: str = "",
+    image: str = "",
 ) -> NamedTuple(  # type: ignore[valid-type]
     "Plan",
     run=str,
@@ -46,6 +47,13 @@ def prepare(
     cpus=str,
     selector=dict,
     tolerations=list,
+    nodes=str,
+    train_gpus=str,
+    train_cpus=str,
+    train_memory=str,
+    train_image=str,
+    train_selector=dict,
+    train_tolerations=list,
 ):
     """Checks the config and the services, and pins the model, the tasks and the champion.
 
@@ -60,12 +68,13 @@ def prepare(
         model_name: Replaces the config's mlflow.model_name.
         from_champion: Start from the champion, if there is one.
         skip_unchanged: Skip the run if the same data, config and code were tried before.
-        gpus: GPUs for a training stage.
+        gpus: GPUs for a training stage, over all its nodes.
         shards: Pods for rollout and for each evaluation.
         memory: The memory that a GPU stage requests.
         secret: The name of the tools' Secret.
         out: Where to store the run. The same place resumes it.
-        gpu_image: The GPU stages' image, for the lineage.
+        gpu_image: The GPU stages' image.
+        image: The CPU stages' image, in which a TrainJob is launched.
 
     Returns:
         The run's URI; whether to train and to warm-start; the shards; and the GPU stages' placement.
@@ -76,16 +85,21 @@ def prepare(
     from turncredit.kubeflow import pod
 
     with pod.entered():
-        from turncredit.kubeflow import form
+        from turncredit.kubeflow import form, nodes
         from turncredit.sampling.shard import shard_names
         from turncredit.stages.prepare import prepare
         from turncredit.tracking.store import open_store
 
         form.check_resources(gpus, shards, memory, secret)
-        plan, uri = form.placement(gpus), pod.run_uri(out, job)
+        uri = pod.run_uri(out, job)
         fields: dict[str, str | bool] = {"model": model, "env.data": data, "mlflow.model_name": model_name}
         fields |= {"retrain.from_champion": from_champion, "retrain.skip_unchanged": skip_unchanged}
         settings = form.form_config(config, overrides, fields, gpus)
+        plan = nodes.placement(settings, int(gpus), shards, memory, image, gpu_image)
+        if plan["nodes"]:
+            from turncredit.kubeflow.cluster import Cluster
+
+            Cluster().check()
         run = prepare(settings, uri, job, gpu_image)
         if run:
             record = run.record("prepare")
@@ -93,6 +107,7 @@ def prepare(
             record = {"note": f"skipped: {json.loads(open_store(uri).read('summary.json') or b'')['reason']}"}
         pod.show(run, {"prepare": record}, metrics, summary)
         plan |= {"run": uri, "Output": bool(run), "warm_start": bool(run and run.warm_start)}
+        shards = plan.pop("shards")
         plan["rollout_shards"] = shard_names(min(shards, settings.rollout.tasks))
         plan["evaluate_shards"] = shard_names(min(shards, settings.evaluate.tasks))
     return namedtuple("Plan", plan)(**plan)
@@ -100,7 +115,13 @@ def prepare(
 
 @component
 def sft(
-    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+    run: str,
+    metrics: Output[Metrics],
+    summary: Output[Markdown],
+    gpus: str = "",
+    cpus: str = "",
+    memory: str = "",
+    nodes: str = "",
 ) -> None:
     """Warm-starts the model on the environment's demonstrations.
 
@@ -111,6 +132,7 @@ def sft(
         gpus: The task's GPU limit, if that is a parameter.
         cpus: The task's CPU request, if that is a parameter.
         memory: The task's memory request, if that is a parameter.
+        nodes: Prepare's nodes. If there are any, this task only launches a TrainJob on them, and follows it.
     """
     from turncredit.kubeflow import pod
 
@@ -119,6 +141,10 @@ def sft(
         from turncredit.stages.sft import sft
 
         opened = Run.open(run)
+        if nodes and opened.warm_start:
+            from turncredit.kubeflow.launcher import on_nodes
+
+            on_nodes(opened, "sft", nodes)
         pod.show(opened, {"sft": sft(opened)}, metrics, summary)
 
 
@@ -176,7 +202,13 @@ def rollout(run: str, shards: list[str], metrics: Output[Metrics], summary: Outp
 
 @component
 def grpo(
-    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+    run: str,
+    metrics: Output[Metrics],
+    summary: Output[Markdown],
+    gpus: str = "",
+    cpus: str = "",
+    memory: str = "",
+    nodes: str = "",
 ) -> None:
     """Trains by reinforcement learning, from its last checkpoint if it has one.
 
@@ -187,6 +219,7 @@ def grpo(
         gpus: The task's GPU limit, if that is a parameter.
         cpus: The task's CPU request, if that is a parameter.
         memory: The task's memory request, if that is a parameter.
+        nodes: Prepare's nodes. If there are any, this task only launches a TrainJob on them, and follows it.
     """
     from turncredit.kubeflow import pod
 
@@ -195,6 +228,10 @@ def grpo(
         from turncredit.stages.run import Run
 
         opened = Run.open(run)
+        if nodes:
+            from turncredit.kubeflow.launcher import on_nodes
+
+            on_nodes(opened, "grpo", nodes)
         pod.show(opened, {"grpo": grpo(opened)}, metrics, summary)
 
 
@@ -304,8 +341,13 @@ def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out:
 
     with pod.entered():
         from turncredit.stages.conclude import conclude
+        from turncredit.tracking import links
 
         record = conclude(pod.run_uri(out, job), job)
+        if links.in_pod() and record.get("metrics") == {"succeeded": 0}:
+            from turncredit.kubeflow.launcher import remove_jobs
+
+            remove_jobs(pod.run_uri(out, job))
         if not out.strip():
             from turncredit.stages.retention import prune_note
 

@@ -1,11 +1,9 @@
-"""Turns the run form's inputs into a config, and the cluster's settings into a place for each GPU stage."""
+"""Turns the run form's inputs into a config."""
 
 import json
-import os
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any
 
 from turncredit.config import Config
 from turncredit.errors import TurncreditError
@@ -31,8 +29,8 @@ def form_config(source: str, overrides: str, fields: Mapping[str, str | bool], g
 
 
 def check_resources(gpus: str = "1", shards: int = 1, memory: str = "1Gi", secret: str = DEFAULT_SECRET) -> None:
-    if not re.fullmatch(r"[0-9]{1,2}", gpus):
-        raise TurncreditError(f"gpus should be a whole number below 100, but is {gpus!r}")
+    if not re.fullmatch(r"[0-9]{1,3}", gpus):
+        raise TurncreditError(f"gpus should be a whole number below 1000, but is {gpus!r}")
     if not 1 <= shards <= MAX_SHARDS:
         raise TurncreditError(f"shards should be from 1 to {MAX_SHARDS}, but is {shards}")
     if not re.fullmatch(r"[0-9]+(\.[0-9]+)?[MGT]i?", memory):
@@ -41,24 +39,3 @@ def check_resources(gpus: str = "1", shards: int = 1, memory: str = "1Gi", secre
         raise TurncreditError(f"secret should be a Secret of your own with no dot in its name, but is {secret!r}")
     if links.in_pod() and secret != DEFAULT_SECRET and not any(pod.TOOLS.glob("[!.]*")):
         raise TurncreditError(f"secret: there is no Secret {secret} in this namespace, or it is empty")
-
-
-def placement(gpus: str) -> dict[str, Any]:
-    """It comes from the cluster's settings, so one compiled pipeline serves every cluster."""
-    selector, tolerations = _setting("TURNCREDIT_GPU_SELECTOR", dict), _setting("TURNCREDIT_GPU_TOLERATIONS", list)
-    return {
-        "shard_gpus": str(min(int(gpus), 1)),
-        "cpus": os.environ.get("TURNCREDIT_GPU_STAGE_CPUS", "4") if int(gpus) else "1",
-        "selector": selector if int(gpus) else {},
-        "tolerations": tolerations if int(gpus) else [],
-    }
-
-
-def _setting(name: str, kind: type) -> Any:
-    try:
-        value = json.loads(os.environ[name]) if os.environ.get(name) else kind()
-    except ValueError:
-        value = None
-    if not isinstance(value, kind):
-        raise TurncreditError(f"{name} should be a JSON {'object' if kind is dict else 'array'}")
-    return value

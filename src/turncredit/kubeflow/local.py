@@ -106,7 +106,8 @@ class _Output(io.TextIOBase):
 
     def write(self, text: str) -> int:
         if event := events.parse(text):
-            if self._last.get("state") != "failed":  # another shard may go on
+            # After a failure another shard may go on, and a launcher may know better than its ranks what failed.
+            if self._last.get("state") != "failed" or event.get("state") == "failed":
                 self._last = event
             with redirect_stdout(self._stdout):
                 self._listener(event)

@@ -21,11 +21,12 @@ def build_grpo(site: Site) -> Any:
         gpus: str,
         cpus: str,
         memory: str,
+        nodes: str,
         selector: dict[str, str],
         tolerations: list[dict[str, str]],
     ) -> None:
         with dsl.If(needed == True, name="if-needed"):  # noqa: E712 (it builds an expression)
-            inputs = {"run": run, "gpus": gpus, "cpus": cpus, "memory": memory}
+            inputs = {"run": run, "gpus": gpus, "cpus": cpus, "memory": memory, "nodes": nodes}
             Place(site, image, secret).gpu(components.sft, image, selector, tolerations, **inputs)
 
     @dsl.pipeline(name="turncredit-grpo")
@@ -55,8 +56,8 @@ def build_grpo(site: Site) -> Any:
             model_name: The name to register the model under. Empty takes the config's.
             from_champion: Start from that name's champion, if there is one. Set it for a recurring run.
             skip_unchanged: Skip the run if the same data, config and code were tried before.
-            gpus: GPUs for a training stage, which uses one so far. 0 runs everything on CPU nodes.
-            shards: Pods for rollout and for each evaluation. Each takes one GPU.
+            gpus: GPUs for a training stage; more than a node has make it a TrainJob. 0 runs everything on CPU nodes.
+            shards: Pods for rollout and for each evaluation. Each takes one GPU, or one vLLM replica's.
             memory: The memory that each GPU stage requests.
             secret: A Secret whose keys your tools get as variables. Not empty, and with no dot in its name.
             out: The s3:// URI of an earlier run, to resume it. Empty starts a new one.
@@ -69,11 +70,18 @@ def build_grpo(site: Site) -> Any:
             form = {"config": config, "model": model, "data": data, "overrides": overrides, "model_name": model_name}
             switches = {"from_champion": from_champion, "skip_unchanged": skip_unchanged}
             pods = {"gpus": gpus, "shards": shards, "memory": memory, "secret": secret, "gpu_image": gpu_image}
-            plan = place.cpu(components.prepare(job=job, out=out, **form, **switches, **pods), retry=False).outputs
+            plan = place.cpu(
+                components.prepare(job=job, out=out, image=image, **form, **switches, **pods), retry=False
+            ).outputs
             run = plan["run"]
             needs = {"run": run, "image": gpu_image, "memory": memory}
             needs |= {key: plan[key] for key in ("cpus", "selector", "tolerations")}
             on_gpu: Any = partial(place.gpu, **needs)
+            # For a TrainJob these describe its launcher, which holds no GPU.
+            training = {
+                key: plan[f"train_{key}"] for key in ("gpus", "cpus", "memory", "image", "selector", "tolerations")
+            }
+            training |= {"run": run, "nodes": plan["nodes"]}
 
             def sharded(after: Any, play: Any, merge: Any, shards: Any, name: str, **inputs: str) -> Any:
                 with dsl.ParallelFor(shards) as shard:
@@ -82,11 +90,11 @@ def build_grpo(site: Site) -> Any:
 
             evaluation = components.evaluate_shard, components.evaluate, plan["evaluate_shards"]
             with dsl.If(plan["Output"] == True, name="train"):  # noqa: E712
-                start = warm_start(needed=plan["warm_start"], secret=secret, gpus=gpus, **needs)
+                start = warm_start(needed=plan["warm_start"], secret=secret, **training)
                 start.set_caching_options(False)
                 batch = sharded(start, components.rollout_shard, components.rollout, plan["rollout_shards"], "rollout")
                 before = sharded(batch, *evaluation, "evaluate-start", roles="baseline champion")
-                train = on_gpu(components.grpo, gpus=gpus).after(before)
+                train = place.gpu(components.grpo, **training).after(before)
                 final = sharded(train, *evaluation, "evaluate-final", roles="final")
                 place.cpu(components.promote(run=run)).after(final)
 

@@ -3,14 +3,13 @@
 import logging
 import math
 import os
-import sys
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING
 
-from turncredit.credentials import export, scrub
+from turncredit.credentials import export, scrub, scrub_output
 from turncredit.errors import TurncreditError, one_line
 from turncredit.stages.mirror import metrics_of
 from turncredit.tracking import links
@@ -33,7 +32,7 @@ def entered() -> Iterator[None]:
     """Import a stage inside this: libraries read their variables as they load."""
     if links.in_pod():
         take_settings()
-    sys.stdout, sys.stderr = _Scrubbed(sys.stdout), _Scrubbed(sys.stderr)
+    scrub_output()
     logging.basicConfig(level=logging.WARNING, force=True)  # KFP's level would log every request
     try:
         yield
@@ -91,15 +90,3 @@ def _verbatim(text: str) -> str:
     """As a code block, so that nothing a tool or a model wrote becomes a link or markup."""
     lines = textwrap.wrap(scrub(text), 110, break_long_words=False, break_on_hyphens=False)
     return textwrap.indent("\n".join(lines), "    ")
-
-
-class _Scrubbed:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        self._stream.write(scrub(text))
-        return len(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)

@@ -1,38 +1,40 @@
-"""The in-process sampler. It runs on the trainer's own working weights, so it needs no copy of them."""
+"""The in-process sampler. It can run on the trainer's own working weights, and then needs no copy of them."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from itertools import groupby
 
+from turncredit.episodes.forest import Group
 from turncredit.errors import TurncreditError
 from turncredit.sampling.draft import Draft
 from turncredit.sampling.engine import Engine
-from turncredit.sampling.sampler import Reply, Request
+from turncredit.sampling.sampler import Reply, Request, Sample
 from turncredit.sampling.unshared import UnsharedEngine
 from turncredit.training.decoder import Decoder
+from turncredit.training.fingerprint import fingerprint
 
 
 class LocalSampler:
-    """Samples in waves: once every lane has made its request, they all run as one batch.
+    """With `waves`, it waits until every lane has made its request, and runs them all as one batch.
 
     Rounding depends on what shares a batch. Waves make that independent of how long tools take, so a run repeats
-    bit for bit.
+    bit for bit. Without them it runs whatever is waiting, in a thread, and no episode waits for another's tool.
     """
 
-    def __init__(self, decoder: Decoder, cache_tokens: int) -> None:
-        self._decoder = decoder
-        self._cache_tokens = cache_tokens
+    def __init__(self, decoder: Decoder, cache_tokens: int, waves: bool = True) -> None:
+        self._decoder, self._cache_tokens, self._waves = decoder, cache_tokens, waves
         self._lanes = 0
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
-        self.publish(0)
+        self._busy = asyncio.Lock()
+        self._running: asyncio.Task[None] | None = None
+        self._reset(0)
 
-    def publish(self, version: int) -> None:
-        self._version = version
-        self.fingerprint = self._decoder.fingerprint()
-        self.engine = (
-            Engine(self._decoder, self._cache_tokens) if self._decoder.shares else UnsharedEngine(self._decoder)
-        )
+    async def publish(self, version: int, load: Callable[[], None] = lambda: None) -> None:
+        """The weights have changed, or `load` changes them between two batches."""
+        async with self._busy:
+            load()
+            self._reset(version)
 
     def generate(self, requests: Sequence[Request]) -> list[Reply]:
         if any(request.images for request in requests):
@@ -43,11 +45,13 @@ class LocalSampler:
             self.engine.complete(list(batch))
         return [Reply(draft.tokens, draft.logprobs, draft.stop or "length", self._version) for draft in drafts]
 
+    def seat(self, group: Group) -> AbstractAsyncContextManager[Sample]:
+        return nullcontext(self.sample)
+
     async def sample(self, request: Request) -> Reply:
-        loop = asyncio.get_running_loop()
-        reply: asyncio.Future[Reply] = loop.create_future()
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._waiting.append((request, reply))
-        loop.call_soon(self._run_wave)
+        self._start()
         return await reply
 
     @contextmanager
@@ -57,16 +61,38 @@ class LocalSampler:
             yield
         finally:
             self._lanes -= 1
-            asyncio.get_running_loop().call_soon(self._run_wave)
+            self._start()
 
-    def _run_wave(self) -> None:
-        if len(self._waiting) < self._lanes:
-            return
-        wave, self._waiting = [(request, reply) for request, reply in self._waiting if not reply.cancelled()], []
+    def _reset(self, version: int) -> None:
+        self._version = version
+        self.fingerprint = fingerprint(self._decoder.model)
+        self.engine = (
+            Engine(self._decoder, self._cache_tokens) if self._decoder.shares else UnsharedEngine(self._decoder)
+        )
+
+    def _start(self) -> None:
+        if self._waiting and not self._running:
+            self._running = asyncio.ensure_future(self._run())
+
+    async def _run(self) -> None:
         try:
-            for (_, future), reply in zip(wave, self.generate([request for request, _ in wave]), strict=True):
-                future.set_result(reply)
+            while self._waiting and not (self._waves and len(self._waiting) < self._lanes):
+                async with self._busy:
+                    await self._run_batch()
+        finally:
+            self._running = None
+
+    async def _run_batch(self) -> None:
+        batch, self._waiting = [(request, reply) for request, reply in self._waiting if not reply.cancelled()], []
+        requests = [request for request, _ in batch]
+        try:
+            replies = self.generate(requests) if self._waves else await asyncio.to_thread(self.generate, requests)
         except Exception as error:
-            self.publish(self._version)  # the cache may name slots that were never filled
-            for _, future in wave:
-                future.set_exception(error)
+            self._reset(self._version)  # the cache may name slots that were never filled
+            for _, future in batch:
+                if not future.cancelled():
+                    future.set_exception(error)
+            return
+        for (_, future), reply in zip(batch, replies, strict=True):
+            if not future.cancelled():
+                future.set_result(reply)

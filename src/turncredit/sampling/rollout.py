@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,8 +15,10 @@ from turncredit.envs.driver import Driver, EnvironmentFailure, Instance
 from turncredit.episodes.chat import Chat
 from turncredit.episodes.forest import End, Episode, Forest, Fork, Group, Origin, Task, Turn, shared_length
 from turncredit.errors import TurncreditError
-from turncredit.sampling.sampler import Request, Sampler
+from turncredit.sampling.loop import first, together
+from turncredit.sampling.sampler import Request, Sample, Sampler
 from turncredit.sampling.shard import WHOLE, Shard
+from turncredit.sampling.stragglers import Cutoff
 from turncredit.seeds import derive_seed
 
 # Far above any tokenizer's average, so a result this long cannot fit, and is not worth tokenising.
@@ -25,7 +28,7 @@ CHARACTERS_PER_TOKEN = 64
 _Setup = Callable[[Instance], Awaitable[None]]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Play:
     """How to play one episode on."""
 
@@ -50,6 +53,7 @@ class Rollout:
 
     def __post_init__(self) -> None:
         self._states: WeakKeyDictionary[Turn, Environment] = WeakKeyDictionary()
+        self._lanes = asyncio.Semaphore(self.config.concurrency)  # over all the batches that are under way
 
     async def play(
         self,
@@ -59,10 +63,12 @@ class Rollout:
         temperature: float,
         demonstrate: bool = False,
         shard: Shard = WHOLE,
+        cutoff: Cutoff | None = None,
     ) -> Forest:
         """`samples` episodes of each task. With `demonstrate`, the environment writes the replies.
 
-        If `tasks` are a shard of a batch, each gets the seeds that it would have in the whole.
+        If `tasks` are a shard of a batch, each gets the seeds that it would have in the whole. Groups that are
+        unfinished at the `cutoff` are left out.
         """
         groups, turns = [Group(task) for task in tasks], self.config.max_turns
         plays = [
@@ -72,10 +78,20 @@ class Rollout:
         ]
         for play in plays:
             play.demonstrate = demonstrate
-        episodes = await self._run_all([(play, partial(self._open, play.group)) for play in plays])
-        for play, episode in zip(plays, episodes, strict=True):
-            play.group.episodes.append(episode)
-        return Forest(groups, self.sampler.fingerprint)
+        ended: dict[_Play, Episode] = {}
+        counts: Counter[Group] = Counter()
+
+        def keep(play: _Play, episode: Episode) -> None:
+            ended[play] = episode
+            counts[play.group] += 1
+            if cutoff and counts[play.group] == samples:
+                cutoff.group_done()
+
+        playing = self._run_all([(play, partial(self._open, play.group)) for play in plays], keep)
+        await (first(playing, cutoff.reached()) if cutoff else playing)
+        for play in filter(ended.__contains__, plays):
+            play.group.episodes.append(ended[play])
+        return Forest([group for group in groups if len(group.episodes) == samples], self.sampler.fingerprint)
 
     async def fork(self, forks: Sequence[Fork], seed: int) -> list[list[Episode]]:
         if self.driver.environment.forking == "never" and any(fork.act for fork in forks):
@@ -91,40 +107,44 @@ class Rollout:
                 own_seed = derive_seed(seed, index, branch)
                 play = _Play(fork.group, own_seed, temperature, limit, [*history], prefill, fork.origin, fork.act)
                 jobs.append((play, partial(self._restore, fork.group, turn)))
-        episodes = iter(await self._run_all(jobs))
+        ended: dict[_Play, Episode] = {}
+        await self._run_all(jobs, ended.__setitem__)
+        episodes = (ended[play] for play, _ in jobs)
         return [[next(episodes) for _ in range(fork.count)] for fork in forks]
 
-    async def _run_all(self, jobs: Sequence[tuple[_Play, _Setup]]) -> list[Episode]:
-        episodes = [Episode(play.turns) for play, _ in jobs]
-        pending = zip(jobs, episodes, strict=True)
+    async def _run_all(self, jobs: Sequence[tuple[_Play, _Setup]], keep: Callable[[_Play, Episode], None]) -> None:
+        pending = iter(jobs)
 
         async def lane() -> None:
-            with self.sampler.lane():
-                for (play, setup), episode in pending:
-                    await self._run(play, setup, episode)
+            async with self._lanes:
+                with self.sampler.lane():
+                    for play, setup in pending:
+                        async with self.sampler.seat(play.group) as sample:
+                            keep(play, await self._run(play, setup, sample))
 
-        await asyncio.gather(*(lane() for _ in range(min(len(jobs), self.config.concurrency))))
-        return episodes
+        await together(*(lane() for _ in range(min(len(jobs), self.config.concurrency))))
 
-    async def _run(self, play: _Play, setup: _Setup, episode: Episode) -> None:
+    async def _run(self, play: _Play, setup: _Setup, sample: Sample) -> Episode:
+        episode = Episode(play.turns)
         if not play.act:
-            replied = await self._reply(play, None)
+            replied = await self._reply(play, None, sample)
             episode.end = "context_full" if replied is None else "max_turns"
-            return
+            return episode
         try:
             with self.driver.instance() as instance:
                 await setup(instance)
-                episode.end = await self._converse(play, instance)
+                episode.end = await self._converse(play, instance, sample)
                 if episode.turns:  # a task too long to start has no reward, and is no outage either
                     outcome = await instance.outcome()
                     episode.reward, episode.success = outcome.reward, outcome.success
         except EnvironmentFailure as failure:
             episode.end, episode.error = "error", f"task {play.group.task.key!r}: {failure}"
+        return episode
 
-    async def _converse(self, play: _Play, instance: Instance) -> End:
+    async def _converse(self, play: _Play, instance: Instance, sample: Sample) -> End:
         env = instance.env
         while len(play.turns) < play.max_turns:
-            answer = await self._reply(play, instance)
+            answer = await self._reply(play, instance, sample)
             if answer is None:
                 return "context_full"
             turn = play.turns[-1]
@@ -139,7 +159,7 @@ class Rollout:
                 return "finished"
         return "max_turns"
 
-    async def _reply(self, play: _Play, instance: Instance | None) -> str | None:
+    async def _reply(self, play: _Play, instance: Instance | None, sample: Sample) -> str | None:
         """Adds a turn to `play`, and returns its answer text; or None if the context has no room for one."""
         parent = play.turns[-1] if play.turns else None
         heard = parent.observations if parent else play.group.opening
@@ -158,7 +178,7 @@ class Rollout:
         kept = shared_length(parent.path(), prompt) if parent else 0
         turn = Turn(parent, kept, prompt[kept:], given, [], origin="teacher")
         if not (given and given[-1] in self.chat.stop_ids):
-            reply = await self.sampler.sample(Request(prompt + given, room, play.temperature, seed, self.chat.stop_ids))
+            reply = await sample(Request(prompt + given, room, play.temperature, seed, self.chat.stop_ids))
             turn.prefill, turn.tokens, turn.logprobs = given, reply.tokens, reply.logprobs
             turn.version, turn.stop, turn.origin = reply.version, reply.stop, play.origin
         parsed = self.chat.parse(prompt, turn.reply)

@@ -1,10 +1,16 @@
 """The sampler protocol: token ids in, token ids out."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from turncredit.episodes.forest import Image, Stop
+from turncredit.episodes.forest import Group, Image, Stop
+from turncredit.errors import TurncreditError
+
+
+class SamplerError(TurncreditError):
+    """The sampler cannot go on. The trainer is unharmed, so what it has learned can still be saved."""
 
 
 @dataclass(frozen=True)
@@ -25,13 +31,14 @@ class Reply:
     version: int
 
 
+Sample = Callable[[Request], Awaitable[Reply]]
+
+
 class Sampler(Protocol):
     fingerprint: str  # of the weights that it samples from
 
-    async def sample(self, request: Request) -> Reply: ...
-
     def lane(self) -> AbstractContextManager[None]:
-        """Held around each run of requests that are made one after another, so a sampler knows how many to expect."""
+        """Held around each run of episodes that are played one after another, so a sampler knows how many to expect."""
 
-    def publish(self, version: int) -> None:
-        """The trainer's weights have changed, and are now this version."""
+    def seat(self, group: Group) -> AbstractAsyncContextManager[Sample]:
+        """Held around one episode of a group. It waits until the sampler has room for one more."""

@@ -11,6 +11,7 @@ from turncredit.episodes.chat import Chat
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 from turncredit.stages.datasets import TaskSet
+from turncredit.stages.layout import check_scale
 from turncredit.stages.parts import make_method
 from turncredit.training.hub import context_limit, load_chat, load_tokenizer
 
@@ -20,23 +21,28 @@ TRIAL_SECONDS = 10
 def check_fit(config: Config, driver: Driver) -> None:
     environment, needs = driver.environment, make_method(config).needs
     name = config.env.name
+    check_scale(config)
     if "fork" in needs and environment.forking == "never":
         raise TurncreditError(f"method {config.method} forks episodes, and {name} cannot be forked")
     if "turn_scores" in needs and not environment.provides("score"):
         raise TurncreditError(f"method {config.method} needs a score for each turn, and {name} has no score method")
     if config.sft.steps and not environment.provides("demonstrate"):
         raise TurncreditError(f"sft.steps is {config.sft.steps}, and {name} has no demonstrate method")
-    if config.rollout.cache_tokens < config.rollout.max_context_tokens:
+    if config.sampler.name == "local" and config.rollout.cache_tokens < config.rollout.max_context_tokens:
         raise TurncreditError("rollout.cache_tokens must be at least rollout.max_context_tokens")
 
 
 def check_model(config: Config, folder: Path) -> Chat:
+    check_context(config, folder)
+    return load_chat(folder, load_tokenizer(folder), config)
+
+
+def check_context(config: Config, folder: Path) -> None:
     limit = context_limit(folder)
     if limit and config.rollout.max_context_tokens > limit:
         raise TurncreditError(
             f"{config.model} can be trained on {limit} tokens at most; lower rollout.max_context_tokens"
         )
-    return load_chat(folder, load_tokenizer(folder), config)
 
 
 def try_tasks(config: Config, sets: Iterable[TaskSet], chat: Chat) -> None:

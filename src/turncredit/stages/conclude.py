@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 from turncredit.errors import TurncreditError
+from turncredit.stages.checkpoints import last_checkpoint
 from turncredit.stages.promote import STAGES, promote
 from turncredit.stages.run import OWNER, Record, Run, store_of
 from turncredit.tracking.store import is_s3
@@ -42,6 +43,5 @@ def _fail(run: Run) -> None:
         run.write_failure(stage, "its process was killed or could not start, perhaps for lack of memory")
     with reaching(run.tracker.client):
         run.tracker.set_status("FAILED", None, stage)
-        for name in run.store.names(f"checkpoints/{stage}")[-1:]:
-            with run.store.fetch(name, "progress.json") as folder:
-                run.tracker.log_curves(stage, json.loads((folder / "progress.json").read_text())["history"])
+        if saved := last_checkpoint(run.store, stage):
+            run.tracker.log_curves(stage, saved["history"])

@@ -46,13 +46,13 @@ def _guards(run: Run, role: str) -> list[str]:
 def _play(run: Run, role: str, shard: Shard, artifact: Path) -> Record:
     from turncredit.stages.agent import Agent
 
-    agent, settings = Agent(_model(run, role), run.config), run.config.evaluate
-    seed, played = derive_seed(run.config.seed, "evaluate"), 0
+    settings, seed, played = run.config.evaluate, derive_seed(run.config.seed, "evaluate"), 0
     sets = {"held_out": None} | {f"guard-{name}": run.config.guard_env(name) for name in _guards(run, role)}
-    for side, env in sets.items():
-        tasks = shard.of(run.tasks(side)[: settings.tasks])
-        write_forest(agent.play(tasks, 1, seed, settings.temperature, shard=shard, env=env), artifact / _file(side))
-        played += len(tasks)
+    with Agent(_model(run, role), run.config) as agent:
+        for side, env in sets.items():
+            tasks = shard.of(run.tasks(side)[: settings.tasks])
+            write_forest(agent.play(tasks, 1, seed, settings.temperature, shard=shard, env=env), artifact / _file(side))
+            played += len(tasks)
     return {"metrics": {"episodes": played}, "note": f"{played} episodes"}
 
 

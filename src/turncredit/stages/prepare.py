@@ -15,6 +15,7 @@ from turncredit.stages.datasets import TaskSet, load_sets
 from turncredit.stages.mirror import mirror
 from turncredit.stages.parts import make_driver
 from turncredit.stages.provenance import conditions, input_facts
+from turncredit.stages.resume import earlier_run, earlier_sets
 from turncredit.stages.run import FORMAT, OWNER, Record, Run, reporting, store_of, write_record
 from turncredit.tracking import links
 from turncredit.tracking.events import emit
@@ -71,7 +72,10 @@ def _reopen(run: Run, config: Config) -> None:
     """A run that errors stopped early goes on from its checkpoint. Its model so far stays in the registry."""
     # Traces change nothing that is learned, so they stay as the run began.
     if changed := [each for each in differences(run.config, config) if not each.startswith("mlflow.traces ")]:
-        raise TurncreditError(f"{run.uri} holds a run with another config: {'; '.join(changed)}. Use another --out")
+        raise TurncreditError(
+            f"{run.uri} holds a run with another config: {'; '.join(changed)}. "
+            "Use another --out, with resume_from to keep its training"
+        )
     if run.store.has("promote") and run.record("promote")["summary"]["status"] == "stopped":
         for name in ("evaluate-final", "grpo", "promote"):
             run.store.delete(name)
@@ -81,14 +85,15 @@ def _pin(config: Config, uri: str, job: str, image: str) -> None:
     started, store = time.monotonic(), store_of(uri)
     driver = make_driver(config.env)
     check_fit(config, driver)
-    sets = load_sets(config, driver)
+    earlier = earlier_run(config)
+    sets = earlier_sets(earlier, config, driver) if earlier else load_sets(config, driver)
     facts = input_facts(config, sets, image)
-    model = None if config.model_is_registered or config.retrain.from_champion else pin_model(config.model)
+    model = None if earlier or config.model_is_registered or config.retrain.from_champion else pin_model(config.model)
 
     from turncredit.tracking import tracker  # slow to import, so after the quick checks
 
     client = tracker.connect(uri)
-    models = _pin_models(client, config, model, facts, store)
+    models = _earlier_models(earlier) if earlier else _pin_models(client, config, model, facts, store)
     folder = fetch_model(models.start)
     inherited, offered = read_marks(folder), sets["held_out"].tasks
     sets["held_out"] = replace(sets["held_out"], tasks=unseen(offered, inherited))
@@ -106,7 +111,10 @@ def _pin(config: Config, uri: str, job: str, image: str) -> None:
             parent = tracker.Tracker.start(client, uri, config, facts)
             parent.log_datasets(parent.run_id, datasets.values())
         facts["mlflow_experiment"] = parent.experiment_id
-        run = {"model": models.start, "champion": models.champion, "champion_version": models.champion_version}
+        run: Record = {"model": models.start, "champion": models.champion, "champion_version": models.champion_version}
+        if earlier:
+            warmed = earlier.start if earlier.store.has("sft") else earlier.warmed
+            run |= {"resumes": [earlier.uri, *earlier.resumes], "warmed": warmed}
         record: Record = {
             "config": config.model_dump(mode="json"),
             "run": run | {"mlflow_run_id": parent.run_id, "facts": facts, "datasets": datasets},
@@ -140,6 +148,11 @@ def _pin_models(
     facts = {"start": start or model, "parent": start, "base": base, "champion": champion, "inputs": name}
     version = str(holder.version) if holder else None
     return _Models(model, _copy(client, holder, store) if holder else model, version, facts)
+
+
+def _earlier_models(run: Run) -> _Models:
+    facts = {key: run.facts.get(key, "") for key in ("start", "parent", "base", "champion", "inputs")}
+    return _Models(run.model, run.champion, run.champion_version, facts | {"resumed_from": run.uri})
 
 
 def _copy(client: "MlflowClient", version: "ModelVersion", store: Store) -> str:

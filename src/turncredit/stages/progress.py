@@ -3,40 +3,52 @@
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from turncredit.config import SftConfig, TrainConfig
 from turncredit.envs.tasks import TaskStream
 from turncredit.errors import TurncreditError
 from turncredit.seeds import derive_seed
 from turncredit.stages.ancestry import TRAINED_TASKS
-from turncredit.stages.run import Record, Run
+from turncredit.stages.checkpoints import Checkpoints, last_checkpoint
+from turncredit.stages.learner import Learner
+from turncredit.stages.run import Record, Run, store_of
 from turncredit.tracking.events import emit
-from turncredit.training.checkpoint import load_checkpoint, save_checkpoint
-from turncredit.training.models import LoadedModel
-from turncredit.training.trainer import Trainer
 
 
 class Progress:
-    """Restores the trainer from the stage's last whole checkpoint, if there is one."""
+    """Restores the learner from the last whole checkpoint: the stage's own, or that of a run which this one resumes."""
 
     def __init__(
-        self, run: Run, stage: str, trainer: Trainer, plan: SftConfig | TrainConfig, position: int = 0
+        self, run: Run, stage: str, learner: Learner, plan: SftConfig | TrainConfig, position: int = 0
     ) -> None:
-        self._run, self._stage, self._trainer, self._plan = run, stage, trainer, plan
-        self._start = trainer.decoder.fingerprint()
+        self._run, self._stage, self._plan = run, stage, plan
+        self._start = learner.fingerprint()
         self.history: list[dict[str, float]] = []
-        if checkpoints := self._checkpoints():
-            with run.store.fetch(checkpoints[-1]) as folder:
-                saved = load_checkpoint(trainer, folder)
-            if saved["start"] != self._start:
-                raise TurncreditError(f"{stage} began from other weights or another precision, so it cannot resume")
-            self.history, position = saved["history"], saved["position"]
-        self._resumed_seconds = sum(metrics["seconds"] for metrics in self.history)
+        self._saved_step = self._logged_step = 0
+        for store in (run.store, *map(store_of, run.resumes)):
+            if saved := last_checkpoint(store, stage):
+                if saved["start"] != self._start:
+                    raise TurncreditError(f"{stage} began from other weights or another precision, so it cannot resume")
+                learner.load_parts(store.uri(), saved["parts"])
+                self.history, position = saved["history"], saved["position"]
+                self._saved_step = self.step
+                break
+        self._resumed_seconds = self._seconds()
         self.tasks = TaskStream(run.tasks("training"), task_seed(run, stage), position)
-        self._position = position  # as of the last finished step
-        self._saved_step, self._logged_step = self.step, 0
-        self._saved_at = self._step_began = time.monotonic()
+        self._position = position  # where the step after the last finished one begins
+        self._checkpoints = Checkpoints(run.store, stage, learner)
+        self._out_of_time = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        """A checkpoint on its way is finished, however training ended."""
+        with suppress(*([Exception] if failure else [])):
+            self._checkpoints.wait()
 
     @property
     def step(self) -> int:
@@ -50,35 +62,45 @@ class Progress:
         left = min(1.0, (plan.steps - self.step) / max(plan.steps - plan.warmup_steps, 1))
         return plan.learning_rate * warmed * (left if plan.schedule == "linear" else 1)
 
-    def steps(self) -> Iterator[int]:
+    def steps(self, max_hours: float | None = None) -> Iterator[int]:
+        """Ends before a step that is likely to pass `max_hours`, counting those of earlier attempts."""
         emit(self._stage, step=self.step, steps=self._plan.steps)
-        return iter(range(self.step, self._plan.steps))
+        self._step_began = time.monotonic()
+        for step in range(self.step, self._plan.steps):
+            if max_hours and step and self._seconds() + self._pace() > max_hours * 3600:
+                self._out_of_time = True
+                self.save()
+                return
+            yield step
 
-    def finish_step(self, metrics: dict[str, float]) -> None:
+    def finish_step(self, metrics: dict[str, float], position: int) -> None:
+        """`position` is where the next step's tasks begin."""
         now = time.monotonic()
         metrics = metrics | {"learning_rate": self.learning_rate, "seconds": now - self._step_began}
         self.history.append(metrics)
-        self._position, self._step_began = self.tasks.position, now
+        self._position, self._step_began = position, now
         self._run.outbox.send(self._log)
-        if now - self._saved_at >= self._run.config.train.checkpoint_seconds and self.step < self._plan.steps:
+        if self._checkpoints.idle_seconds >= self._run.config.train.checkpoint_seconds and self.step < self._plan.steps:
             self.save()
-        recent = [each["seconds"] for each in self.history[-5:]]
-        left = (self._plan.steps - self.step) * sum(recent) / len(recent)
+        left = (self._plan.steps - self.step) * self._pace()
         emit(self._stage, step=self.step, steps=self._plan.steps, seconds_left=left, metrics=metrics)
 
     def save(self) -> None:
-        """Older checkpoints go only once the new one is whole."""
-        if self.step == self._saved_step:
-            return
-        with self._run.store.publish(f"checkpoints/{self._stage}/step-{self.step:08d}") as folder:
-            progress = {"start": self._start, "position": self._position, "history": self.history}
-            save_checkpoint(self._trainer, progress, folder)
-        for name in self._checkpoints()[:-1]:
-            self._run.store.delete(name)
-        self._saved_step, self._saved_at = self.step, time.monotonic()
+        if self.step != self._saved_step:
+            progress = {"start": self._start, "position": self._position, "history": list(self.history)}
+            self._checkpoints.save(self.step, progress)
+            self._saved_step = self.step
 
     def record(self) -> Record:
-        return {"steps": self.step, "history": self.history, "seconds": self._resumed_seconds}
+        record = {"steps": self.step, "history": self.history, "seconds": self._resumed_seconds}
+        return record | {"out_of_time": self._out_of_time}
+
+    def _seconds(self) -> float:
+        return sum(metrics["seconds"] for metrics in self.history)
+
+    def _pace(self) -> float:
+        recent = [each["seconds"] for each in self.history[-5:]]
+        return sum(recent) / len(recent)
 
     def _log(self) -> None:
         """Steps after the last checkpoint are taken again on a resume, and logged once."""
@@ -86,12 +108,9 @@ class Progress:
             self._run.tracker.log_curves(self._stage, history)
             self._logged_step = len(history)
 
-    def _checkpoints(self) -> list[str]:
-        return self._run.store.names(f"checkpoints/{self._stage}")
 
-
-def save_model(run: Run, model: LoadedModel, artifact: Path) -> None:
-    model.save(artifact / "model")
+def save_model(run: Run, learner: Learner, artifact: Path) -> None:
+    learner.save(artifact / "model")
     if run.facts:
         with run.store.fetch("prepare", TRAINED_TASKS) as folder:
             shutil.copy(folder / TRAINED_TASKS, artifact / "model")

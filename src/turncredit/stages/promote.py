@@ -7,7 +7,7 @@ from turncredit.evaluation.gate import judge, without_keys
 from turncredit.evaluation.paired import paired_gain
 from turncredit.evaluation.report import render_report
 from turncredit.stages.mirror import mirror
-from turncredit.stages.run import FORMAT, Record, Run
+from turncredit.stages.run import FORMAT, Record, Run, ended_early
 from turncredit.tracking.store import to_json
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def promote(run: Run) -> Record:
     record, training = run.stage("promote", lambda _: _promote(run)), run.record("grpo")
     rewards = [step["reward"] for step in training["history"]]
     run.home.write("report.html", render_report(record["summary"], rewards).encode())
-    if not (training["stopped"] or training.get("adapter", True)):  # an adapter may name one as its base
+    if not (ended_early(training) or training.get("adapter", True)):  # an adapter may name one as its base
         run.store.delete("registry")
     mirror(run, "promote")
     run.tracker.set_status("FINISHED", None)
@@ -47,6 +47,7 @@ def _promote(run: Run) -> Record:
         "method": run.config.method,
         "status": "stopped" if training["stopped"] else "succeeded",
         "steps": training["steps"],
+        "out_of_time": training.get("out_of_time", False),
         "baseline": baseline["metrics"],
         "final": final["metrics"],
         "champion": champion["metrics"],

@@ -22,10 +22,11 @@ def rollout(run: Run, shards: Sequence[str]) -> Record:
 
 def _sample(run: Run, shard: Shard, artifact: Path) -> Record:
     from turncredit.stages.agent import Agent
+    from turncredit.stages.feed import Feed
     from turncredit.stages.progress import task_seed
 
-    agent = Agent(run.start, run.config)
-    forest = agent.sample(agent.trainer(), TaskStream(run.tasks("training"), task_seed(run, "grpo")), 0, shard)
+    with Agent(run.start, run.config) as agent:
+        forest = Feed(agent, TaskStream(run.tasks("training"), task_seed(run, "grpo")), shard=shard).take(0)
     write_forest(forest, artifact / EPISODES)
     useful = sum(not agent.credit(group).tied for group in forest.groups)
     return {"metrics": {"groups": len(forest.groups), "useful": useful}, "note": f"{len(forest.groups)} groups"}

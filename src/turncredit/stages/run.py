@@ -42,6 +42,8 @@ class Run:
     mlflow_run_id: str
     facts: dict[str, str] = field(default_factory=dict)  # its lineage, as MLflow is told it
     datasets: dict[str, Record] = field(default_factory=dict)
+    resumes: list[str] = field(default_factory=list)  # the run in `resume_from`, and those that it resumed
+    warmed: str = ""  # the warm start that one of them finished
 
     @classmethod
     def open(cls, uri: str | Path) -> "Run":
@@ -68,12 +70,13 @@ class Run:
 
     @property
     def warm_start(self) -> bool:
-        return bool(self.config.sft.steps) and not (self.config.model_is_registered or self.facts.get("parent"))
+        done = self.warmed or self.config.model_is_registered or self.facts.get("parent")
+        return bool(self.config.sft.steps) and not done
 
     @property
     def start(self) -> str:
         """The policy that RL starts from."""
-        return self.store.uri("sft/model") if self.warm_start else self.model
+        return self.store.uri("sft/model") if self.warm_start else self.warmed or self.model
 
     @property
     def trained(self) -> str:
@@ -95,7 +98,7 @@ class Run:
                     self.produce(name, work)
             record = self.record(name)
             self.store.delete(f"shards/{name}")
-            if not record.get("stopped"):
+            if not ended_early(record):
                 self.store.delete(f"checkpoints/{name}")
             emit(name, state="done", note=record["note"])
         return record
@@ -128,6 +131,11 @@ class Run:
         finally:
             del self.__dict__["outbox"]
             outbox.close(FLUSH_SECONDS)
+
+
+def ended_early(record: Record) -> bool:
+    """Whether a stage has steps left, and so keeps its checkpoint."""
+    return bool(record.get("stopped") or record.get("out_of_time"))
 
 
 def store_of(run_uri: str) -> Store:

@@ -1,40 +1,48 @@
 """The warm start: supervised training on the environment's demonstrations."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from turncredit.credit import Channel, Credit
+from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import first_error
 from turncredit.seeds import derive_seed
+from turncredit.stages.launch import launch
 from turncredit.stages.run import Record, Run
+
+if TYPE_CHECKING:
+    from turncredit.stages.team import Team
 
 
 def sft(run: Run) -> Record:
     if not run.warm_start:
         return {"note": "there is no warm start"}
-    return run.stage("sft", lambda artifact: _train(run, artifact))
+    return launch(run, "sft", "sft", train)
 
 
-def _train(run: Run, artifact: Path) -> Record:
+def train(run: Run, team: "Team", artifact: Path) -> Record:
     from turncredit.stages.agent import Agent
     from turncredit.stages.progress import Progress, save_model
     from turncredit.training.batch import build_batch
 
     config = run.config
-    agent = Agent(run.model, config)
-    trainer = agent.trainer(supervised=True)
-    progress = Progress(run, "sft", trainer, config.sft)
-    for step in progress.steps():
-        tasks, seed = progress.tasks.take(config.sft.tasks), derive_seed(config.seed, "sft", step)
-        forest = agent.play(tasks, config.sft.samples, seed, 1.0, demonstrate=True)
-        episodes = list(forest.episodes())
-        invalid = (call.invalid for episode in episodes for turn in episode.turns for call in turn.calls)
-        if error := first_error(forest) or next(filter(None, invalid), None):
-            raise TurncreditError(f"a demonstration failed: {error}")
-        if any(episode.end == "context_full" for episode in episodes):
-            raise TurncreditError("a demonstration is longer than rollout.max_context_tokens")
-        # With an advantage of 1 everywhere, the policy gradient is the gradient of the log-likelihood.
-        credit = Credit(episodes, [Channel("demonstration", [[1.0] * len(episode.turns) for episode in episodes])])
-        progress.finish_step(trainer.update(build_batch([credit], "token"), progress.learning_rate))
-    save_model(run, agent.model, artifact)
+    with Agent(run.model, config, "sft", team) as agent, Progress(run, "sft", agent.learner, config.sft) as progress:
+        for step in progress.steps():
+            tasks, seed = progress.tasks.take(config.sft.tasks), derive_seed(config.seed, "sft", step)
+            credit = _imitation(agent.play(tasks, config.sft.samples, seed, 1.0, demonstrate=True))
+            metrics = agent.learner.update(build_batch([credit], "token"), progress.learning_rate)
+            progress.finish_step(metrics, progress.tasks.position)
+    save_model(run, agent.learner, artifact)
     return progress.record() | {"note": f"{progress.step} steps, loss {progress.history[-1]['nll']:.3f}"}
+
+
+def _imitation(forest: Forest) -> Credit:
+    """With an advantage of 1 everywhere, the policy gradient is the gradient of the log-likelihood."""
+    episodes = list(forest.episodes())
+    invalid = (call.invalid for episode in episodes for turn in episode.turns for call in turn.calls)
+    if error := first_error(forest) or next(filter(None, invalid), None):
+        raise TurncreditError(f"a demonstration failed: {error}")
+    if any(episode.end == "context_full" for episode in episodes):
+        raise TurncreditError("a demonstration is longer than rollout.max_context_tokens")
+    return Credit(episodes, [Channel("demonstration", [[1.0] * len(episode.turns) for episode in episodes])])

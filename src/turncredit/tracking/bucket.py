@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -58,6 +59,21 @@ def parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Resu
         return list(pool.map(work, items))
 
 
+def _land(request: Callable[..., object], guard: Callable[[], None]) -> None:
+    """A request may be held up on its way until another writer has taken over, so at first it may replace nothing.
+
+    It replaces a file only after the guard has passed again. So it does on a store that refuses the condition.
+    """
+    guard()
+    try:
+        request(IfNoneMatch="*")
+    except ClientError as error:
+        if error.response["ResponseMetadata"]["HTTPStatusCode"] not in (400, 409, 412, 501):
+            raise
+        guard()
+        request()
+
+
 class Bucket:
     """The endpoint and credentials are boto3's own: environment variables, a profile, or workload identity."""
 
@@ -100,6 +116,10 @@ class Bucket:
         with self._naming(key):
             self._client.put_object(Bucket=self.name, Key=key, Body=data)
 
+    def put_guarded(self, key: str, data: bytes, guard: Callable[[], None]) -> None:
+        with self._naming(key):
+            _land(partial(self._client.put_object, Bucket=self.name, Key=key, Body=data), guard)
+
     def delete(self, key: str) -> None:
         with self._naming(key):
             self._client.delete_object(Bucket=self.name, Key=key)
@@ -121,8 +141,7 @@ class Bucket:
 
     def _upload_whole(self, key: str, path: Path, guard: Callable[[], None]) -> Blob:
         data = path.read_bytes()
-        guard()
-        self.put(key, data)
+        self.put_guarded(key, data, guard)
         return Blob(len(data), sha256=[hashlib.sha256(data).hexdigest()])
 
     def _upload_parts(self, key: str, path: Path, guard: Callable[[], None]) -> Blob:
@@ -139,8 +158,9 @@ class Bucket:
 
             try:
                 receipts, digests = zip(*parallel(send, blob.parts), strict=True)
-                guard()
-                self._client.complete_multipart_upload(**where, MultipartUpload={"Parts": receipts})
+                _land(
+                    partial(self._client.complete_multipart_upload, **where, MultipartUpload={"Parts": receipts}), guard
+                )
             except Exception:
                 with suppress(BotoCoreError, ClientError):
                     self._client.abort_multipart_upload(**where)

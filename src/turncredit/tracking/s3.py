@@ -57,8 +57,10 @@ class S3Store:
         return self._bucket.get(self._key(f"{name}/{MARKER}")) is not None
 
     def names(self, under: str) -> list[str]:
-        found = (f"{under}/{each}" for each in self._bucket.folders(f"{self._key(under)}/"))
-        return sorted(filter(self.has, found))
+        return sorted(filter(self.has, self.folders(under)))
+
+    def folders(self, under: str) -> list[str]:
+        return [f"{under}/{each}" for each in self._bucket.folders(f"{self._key(under)}/")]
 
     @contextmanager
     def fetch(self, name: str, *files: str) -> Iterator[Path]:
@@ -87,7 +89,7 @@ class S3Store:
             if stored.get(file) != blob.size:
                 raise TurncreditError(f"{self.uri(name)}/{file}: {blob.size} bytes were sent, {stored.get(file)} kept")
         files = {file: {"size": b.size, "part_bytes": b.part_bytes, "sha256": b.sha256} for file, b in blobs.items()}
-        self.write(f"{name}/{MARKER}", to_json({"format": FORMAT, "files": files}))
+        self._bucket.put_guarded(prefix + MARKER, to_json({"format": FORMAT, "files": files}), self._check_lock)
 
     def delete(self, name: str) -> None:
         self._check_lock()

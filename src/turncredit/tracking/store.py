@@ -22,6 +22,9 @@ class Store(Protocol):
     def names(self, under: str) -> list[str]:
         """The artifacts directly under a name, in order."""
 
+    def folders(self, under: str) -> list[str]:
+        """Everything directly under a name, whether or not it is a whole artifact."""
+
     def fetch(self, name: str, *files: str) -> AbstractContextManager[Path]:
         """Lends a folder that holds the artifact, or at least the files named."""
 
@@ -71,6 +74,8 @@ class FolderStore:
 
     def names(self, under: str) -> list[str]:
         return sorted(f"{under}/{path.name}" for path in (self.root / under).glob("[!.]*"))
+
+    folders = names
 
     def fetch(self, name: str, *files: str) -> AbstractContextManager[Path]:
         return nullcontext(self.root / name)

@@ -1,6 +1,5 @@
 """A transformers decoder that reads token forests."""
 
-import hashlib
 import inspect
 import logging
 from collections.abc import Collection, Iterator, Sequence
@@ -14,8 +13,10 @@ from turncredit.episodes.forest import Ints
 from turncredit.errors import TurncreditError, one_line
 from turncredit.training import attention
 from turncredit.training.attention import Attend, UnsupportedAttentionError
+from turncredit.training.balance import deal
 from turncredit.training.head import Head, Reader
 from turncredit.training.packing import Input, Pack, TokenPath, pack
+from turncredit.training.ranks import ALONE, Ranks
 from turncredit.training.vision import Vision
 
 logger = logging.getLogger(__name__)
@@ -24,10 +25,12 @@ logger = logging.getLogger(__name__)
 class Decoder:
     """`shares` says whether the architecture can share prefixes. If not, each path runs alone, to the same result."""
 
-    def __init__(self, model: Any, banned: Collection[int] = (), vision: Vision | None = None) -> None:
+    def __init__(
+        self, model: Any, banned: Collection[int] = (), vision: Vision | None = None, ranks: Ranks = ALONE
+    ) -> None:
         # Dropout stays off while training too: the policy that is updated must be the one that sampled.
         self.model = model.eval()
-        self.vision = vision
+        self.vision, self.ranks = vision, ranks
         self.head = Head(model, banned)
         self.shares = False
         config = model.config.get_text_config()
@@ -42,9 +45,12 @@ class Decoder:
         return weight
 
     def packs(self, paths: Sequence[TokenPath], budget: int) -> Iterator[Pack]:
-        starts = np.cumsum([0, *(len(path.targets) for path in paths)])
-        inputs = [self._input(path, start) for path, start in zip(paths, starts, strict=False) if len(path.targets)]
-        return pack(inputs, budget if self.shares else 0)
+        """This rank's."""
+        inputs, budget = self._inputs(paths), budget if self.shares else 0
+        if self.ranks.count == 1:
+            return pack(inputs, budget)
+        width = self.model.config.get_text_config().hidden_size
+        return deal(inputs, budget, width, self.ranks.index, self.ranks.count)
 
     def log_probs(self, pack: Pack, temperature: float, tokens: Tensor | None = None) -> Tensor:
         """In fp32: [T] for the pack's targets, or [T, K] for other `tokens` in their places."""
@@ -69,13 +75,9 @@ class Decoder:
 
         return self._read(pack, temperature, reader)
 
-    @torch.no_grad()
     def score(self, paths: Sequence[TokenPath], temperature: float, budget: int) -> Tensor:
         """The log-probabilities of every path's targets, end to end."""
-        scores = torch.zeros(sum(len(path.targets) for path in paths), device=self.like.device)
-        for each in self.packs(paths, budget):
-            scores[self.tensor(each.rows)] = self.log_probs(each, temperature)
-        return scores
+        return self.ranks.total(self._score(paths, self.packs(paths, budget), temperature))
 
     def hidden(self, ids: Ints, positions: Ints, attend: Attend, **images: Tensor) -> Tensor:
         """[N, hidden size]"""
@@ -83,17 +85,22 @@ class Decoder:
         states: Tensor = output.last_hidden_state[0]
         return states
 
-    def fingerprint(self) -> str:
-        """A digest of a sample from every weight. A log-probability cannot tell one small update from rounding."""
-        digest = hashlib.blake2b(digest_size=8)
-        samples = [p.detach().flatten()[:: p.numel() // 4096 | 1].float() for p in self.model.parameters()]
-        digest.update(torch.cat(samples).cpu().numpy().tobytes())
-        return digest.hexdigest()
-
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.like.device)
 
+    @torch.no_grad()
+    def _score(self, paths: Sequence[TokenPath], packs: Iterator[Pack], temperature: float) -> Tensor:
+        scores = torch.zeros(sum(len(path.targets) for path in paths), device=self.like.device)
+        for each in packs:
+            log_probs = self.log_probs(each, temperature)
+            if not each.filler:
+                scores[self.tensor(each.rows)] = log_probs
+        return scores
+
     def _read(self, pack: Pack, temperature: float, reader: Reader) -> Sequence[Tensor]:
+        return self.ranks.run(lambda: self._forward(pack, temperature, reader))
+
+    def _forward(self, pack: Pack, temperature: float, reader: Reader) -> Sequence[Tensor]:
         wanted, rows = map(self.tensor, np.unique(pack.sources, return_inverse=True))
         images = (
             {name: self.tensor(value) for name, value in self.vision.inputs(pack.images).items()} if self.vision else {}
@@ -121,6 +128,10 @@ class Decoder:
             logits = self.model(**arguments).logits[0, wanted]
         return logits
 
+    def _inputs(self, paths: Sequence[TokenPath]) -> list[Input]:
+        starts = np.cumsum([0, *(len(path.targets) for path in paths)])
+        return [self._input(path, start) for path, start in zip(paths, starts, strict=False) if len(path.targets)]
+
     def _input(self, path: TokenPath, first_row: int) -> Input:
         length = int(path.targets.max())  # nothing after the last target's source is computed
         if self.vision:
@@ -145,14 +156,15 @@ class Decoder:
         ids = np.random.default_rng(0).choice(allowed, (2, 16))
         ids[1, :6] = ids[0, :6]
         paths = [TokenPath(row, np.arange(7, 16)) for row in ids]
-        plain = self.score(paths, 1.0, 0)
+        plain = self._score(paths, pack(self._inputs(paths), 0), 1.0)
         original, config._attn_implementation = config._attn_implementation, attention.NAME
         self.shares = True
         try:
             if self._attending_layers() != list(range(config.num_hidden_layers)):
                 raise UnsupportedAttentionError("it does not have one attention in each layer")
             # The median, since rounding can flip a mixture of experts' choice for a few tokens.
-            gap = (self.score(paths, 1.0, 64) - plain).abs().view(2, -1).median(1).values.max().item()
+            shared = self._score(paths, pack(self._inputs(paths), 64), 1.0)
+            gap = (shared - plain).abs().view(2, -1).median(1).values.max().item()
             if gap < (1e-3 if self.like.dtype == torch.float32 else 0.3):
                 return None
             obstacle = f"sharing moves its log-probabilities by {gap:.2g}"
@@ -169,7 +181,7 @@ class Decoder:
             layers.append(layer)
             return query
 
-        self.hidden(np.zeros(2, np.int64), np.arange(2), attend)
+        self.ranks.run(lambda: [self.hidden(np.zeros(2, np.int64), np.arange(2), attend)])
         return layers
 
 

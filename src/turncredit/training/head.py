@@ -17,7 +17,7 @@ Reader = Callable[[Tensor, Tensor, Tensor], Sequence[Tensor]]
 class Head:
     def __init__(self, model: Any, banned: Collection[int]) -> None:
         config = model.config.get_text_config()
-        self._project = model.get_output_embeddings()
+        self._project = model.get_output_embeddings().forward  # past its hooks, which ZeRO-3 would run for each chunk
         self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
         self._cap = getattr(config, "final_logit_softcapping", None)
         self.banned = torch.tensor(sorted(banned), dtype=torch.long, device=model.device)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from turncredit.config import Config
 
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+_PLACEHOLDERS = ("image_token_id", "video_token_id", "audio_token_id", "vision_start_token_id", "vision_end_token_id")
 
 
 def split_reference(reference: str) -> tuple[str, str | None]:
@@ -25,7 +27,7 @@ def split_reference(reference: str) -> tuple[str, str | None]:
     return (reference, None) if Path(reference).is_dir() else (name, revision or None)
 
 
-def fetch_model(reference: str) -> Path:
+def fetch_model(reference: str, files: Sequence[str] = _FILES) -> Path:
     path = Path(reference).expanduser()
     if path.is_dir():
         return path.resolve()
@@ -35,14 +37,22 @@ def fetch_model(reference: str) -> Path:
     if is_s3(name):
         from turncredit.tracking.inputs import cached_model  # boto3 is slow to import
 
-        return cached_model(name, revision, _FILES)
+        return cached_model(name, revision if files == _FILES else None, files)  # a revision is a digest of them all
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=_FILES, ignore_patterns="*/*"))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(files), ignore_patterns="*/*"))
     except (OSError, HFValidationError) as error:
         raise TurncreditError(
             f"model: {reference!r} is not a folder, and the Hugging Face hub did not provide it "
             f"({type(error).__name__}); check the name, the network, and HF_TOKEN for a gated model"
         ) from error
+
+
+def fetch_settings(reference: str) -> Path:
+    """A folder with at least the model's JSON files."""
+    folder = fetch_model(reference, ["*.json"])
+    if not (adapter_base(folder) or (folder / "config.json").is_file()):
+        raise TurncreditError(f"model: {reference} lacks config.json")
+    return folder
 
 
 def pin_model(reference: str) -> str:
@@ -70,11 +80,23 @@ def _with_base(folder: Path, name: str) -> Path:
     return (fetch_model(base) if base else folder) / name
 
 
-def context_limit(folder: Path) -> int | None:
-    """LongRoPE rescales every position once a text passes its original length, which a KV cache cannot follow."""
+def load_architecture(folder: Path) -> Any:
     from transformers import AutoConfig
 
-    config = AutoConfig.from_pretrained(_with_base(folder, "config.json").parent).get_text_config()
+    base = adapter_base(folder)
+    return AutoConfig.from_pretrained(fetch_settings(base) if base else folder)
+
+
+def banned_ids(folder: Path, tokenizer: Any) -> set[int]:
+    """What is never sampled: the output layer's spare rows, and placeholders."""
+    architecture = load_architecture(folder)
+    spare = range(len(tokenizer), architecture.get_text_config().vocab_size)
+    return {*spare, *(token for name in _PLACEHOLDERS if (token := getattr(architecture, name, None)) is not None)}
+
+
+def context_limit(folder: Path) -> int | None:
+    """LongRoPE rescales every position once a text passes its original length, which a KV cache cannot follow."""
+    config = load_architecture(folder).get_text_config()
     rope = getattr(config, "rope_parameters", None) or {}
     if rope.get("rope_type") == "longrope":
         return int(rope["original_max_position_embeddings"])

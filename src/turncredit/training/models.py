@@ -7,74 +7,96 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
+from torch import Tensor
 
-from turncredit.episodes.chat import Chat
 from turncredit.errors import TurncreditError, one_line
 from turncredit.training.decoder import Decoder
-from turncredit.training.hub import adapter_base, fetch_model, load_chat, load_tokenizer, split_reference
+from turncredit.training.hub import adapter_base, banned_ids, fetch_model, load_tokenizer, split_reference
 from turncredit.training.vision import Vision
 from turncredit.training.weights import Weights
+from turncredit.training.zero import Zero, ZeroWeights
 
 if TYPE_CHECKING:
     from turncredit.config import Config
-
-_PLACEHOLDERS = ("image_token_id", "video_token_id", "audio_token_id", "vision_start_token_id", "vision_end_token_id")
 
 
 @dataclass(frozen=True)
 class LoadedModel:
     decoder: Decoder
     weights: Weights
-    chat: Chat
     tokenizer: Any
     adapted: Any  # the PEFT wrapper, or None
 
-    def save(self, folder: Path) -> None:
-        """In fp32, so that nothing learned is rounded away. Plain transformers or PEFT loads the folder."""
-        with self.weights.replaced_by(self.weights.master):
-            if self.adapted:
-                self.adapted.save_pretrained(folder, save_embedding_layers=False)
-            else:
-                self.decoder.model.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
-        if self.decoder.vision:
-            self.decoder.vision.processor.save_pretrained(folder)
+    def save(self, folder: Path | None, master: bool = True) -> None:
+        """Plain transformers or PEFT loads the folder. The master weights are in fp32, so nothing learned is lost.
+
+        Every rank must call this. One that writes nothing gives None.
+        """
+        tensors = self.weights.whole(master, keep=folder is not None)
+        if folder is None:
+            return
+        if self.adapted:
+            named = {f"base_model.model.{name}": each for name, each in tensors.items()}
+            self.adapted.save_pretrained(folder, state_dict=named, save_embedding_layers=False)
+        else:
+            model = self.decoder.model
+            model.save_pretrained(folder, state_dict=self._with_buffers(tensors))
+            model.config.dtype = next(iter(tensors.values())).dtype  # it took the working weights'
+            model.config.save_pretrained(folder)
+        if master:
+            self.tokenizer.save_pretrained(folder)
+            if self.decoder.vision:
+                self.decoder.vision.processor.save_pretrained(folder)
+
+    def as_saved(self, keep: bool = True) -> dict[str, Tensor]:
+        """The whole model's working weights, named and shaped as in its files. Every rank must call this."""
+        from transformers.core_model_loading import revert_weight_conversion
+
+        tensors = self.weights.whole(keep=keep)
+        return dict(revert_weight_conversion(self.decoder.model, self._with_buffers(tensors))) if keep else {}
+
+    def _with_buffers(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A tied weight is there once."""
+        state = self.decoder.model.state_dict(keep_vars=True)
+        return {name: each.detach() for name, each in state.items() if not each.requires_grad} | tensors
 
 
-def load_model(reference: str, config: "Config") -> LoadedModel:
+def load_model(reference: str, config: "Config", trainable: bool = True, zero: Zero | None = None) -> LoadedModel:
     """`reference` is as in `hub`. A folder that holds an adapter goes on training that adapter."""
     transformers.logging.disable_progress_bar()
-    device = _device(config.device)
-    dtype = _dtype(config.precision, device)
+    device = pick_device(config.device)
+    dtype = pick_dtype(config.precision, device)
     folder = fetch_model(reference)
     base = adapter_base(folder)
     base_folder = fetch_model(base) if base else folder
     frozen = bool(base or config.lora)
 
     architecture = transformers.AutoConfig.from_pretrained(base_folder)
-    sees = type(architecture) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-    loader: Any = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-    model, found = loader.from_pretrained(
-        base_folder, dtype=dtype if frozen else torch.float32, use_safetensors=True, output_loading_info=True
+    # As stored, the files are mapped and not copied, so a node's ranks share one copy of them.
+    loaded = "auto" if zero else torch.float32 if trainable and not frozen else dtype
+    model, found = model_class(architecture).from_pretrained(
+        base_folder, dtype=loaded, use_safetensors=True, output_loading_info=True
     )
     if found["missing_keys"]:
         raise TurncreditError(f"model: {reference} lacks weights, such as {min(found['missing_keys'])}")
-    model.to(device)
-    adapted = _adapt(model, folder if base else None, base or reference, config) if frozen else None
-    weights = Weights(model, dtype)
+    if not zero:
+        model.to(device)
+    adapted = adapt(model, folder if base else None, base or reference, config) if frozen else None
+    weights = ZeroWeights(model, dtype, device, zero) if zero else Weights(model, dtype, trainable)
 
-    tokenizer = load_tokenizer(folder)
-    spare = range(len(tokenizer), model.config.get_text_config().vocab_size)
-    banned = {*spare, *(token for name in _PLACEHOLDERS if (token := getattr(architecture, name, None)) is not None)}
-    vision = None
+    tokenizer, vision = load_tokenizer(folder), None
     if hasattr(model.base_model, "get_rope_index"):
         vision = Vision(model, transformers.AutoImageProcessor.from_pretrained(base_folder, backend="pil"))
-    return LoadedModel(
-        Decoder(model, banned, vision), weights, load_chat(folder, tokenizer, config), tokenizer, adapted
-    )
+    decoder = Decoder(model, banned_ids(folder, tokenizer), vision, weights.ranks)
+    return LoadedModel(decoder, weights, tokenizer, adapted)
 
 
-def _adapt(model: Any, adapter: Path | None, base: str, config: "Config") -> Any:
+def model_class(architecture: Any) -> Any:
+    sees = type(architecture) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+
+
+def adapt(model: Any, adapter: Path | None, base: str, config: "Config") -> Any:
     import peft
 
     if adapter or not config.lora:
@@ -97,13 +119,13 @@ def _adapt(model: Any, adapter: Path | None, base: str, config: "Config") -> Any
     return adapted
 
 
-def _device(name: str) -> torch.device:
+def pick_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise TurncreditError("device is cuda, but this process sees no GPU")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def _dtype(precision: str, device: torch.device) -> torch.dtype:
+def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     """`auto` takes bf16 only where the hardware has it: emulated, it is slower than fp32."""
     native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if precision == "bf16" or (precision == "auto" and native) else torch.float32

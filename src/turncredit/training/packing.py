@@ -1,6 +1,6 @@
 """Packs token paths so that each distinct prefix is computed once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,23 +40,38 @@ class Pack:
     sources: Ints  # [T]
     labels: Ints  # [T]
     rows: Ints  # [T]
+    filler: bool = False  # it only keeps a rank in step with the others, and counts for nothing
+
+
+Member = tuple[Input, int]  # a path, and how much of it is shared with the one before
 
 
 def pack(inputs: Sequence[Input], budget: int) -> Iterator[Pack]:
     """Packs of at most `budget` tokens. A longer path gets a pack to itself, so a budget of 0 shares nothing."""
-    members: list[tuple[Input, int]] = []
-    size = 0
-    # Sorting puts paths with a common prefix side by side, which is a depth-first walk of their trie.
-    for path in sorted(inputs, key=lambda path: path.keys.tobytes()):
-        shared = shared_length(members[-1][0].keys, path.keys) if members else 0
-        added = len(path.ids) - shared
-        if members and size + added > budget and (added or not budget):
-            yield _assemble(members, size)
-            members, size, shared = [], 0, 0
-        members.append((path, shared))
-        size += len(path.ids) - shared
-    if members:
-        yield _assemble(members, size)
+    return map(assemble, cut(in_order(inputs), budget))
+
+
+def in_order(inputs: Sequence[Input]) -> list[Member]:
+    """Sorting puts paths with a common prefix side by side, which is a depth-first walk of their trie."""
+    paths = sorted(inputs, key=lambda path: path.keys.tobytes())
+    return [(path, index and shared_length(paths[index - 1].keys, path.keys)) for index, path in enumerate(paths)]
+
+
+def cut(
+    members: Sequence[Member], budget: int, load: Callable[[int, int], float] = lambda start, stop: 0
+) -> list[list[Member]]:
+    """Each pack's members. A pack also ends before the `load` of its tokens, by their depths, would pass 1."""
+    packs: list[list[Member]] = []
+    size, loaded = 0, 0.0
+    for path, shared in members:
+        length = len(path.ids)
+        size, loaded = size + length - shared, loaded + load(shared, length)
+        if packs and not ((size > budget or loaded > 1) and (length > shared or not budget)):
+            packs[-1].append((path, shared))
+        else:
+            packs.append([(path, 0)])
+            size, loaded = length, load(0, length)
+    return packs
 
 
 def walk(paths: Iterable[tuple[int, int]]) -> Iterator[Ints]:
@@ -72,8 +87,8 @@ def walk(paths: Iterable[tuple[int, int]]) -> Iterator[Ints]:
         yield places
 
 
-def _assemble(members: list[tuple[Input, int]], size: int) -> Pack:
-    ends = np.empty(size, np.int64)
+def assemble(members: Sequence[Member]) -> Pack:
+    ends = np.empty(sum(len(path.ids) - shared for path, shared in members), np.int64)
     sources = []
     for (path, _), places in zip(members, walk((len(path.ids), shared) for path, shared in members), strict=True):
         # Sorted, a path never ends inside the one before, so its last token is the latest in the pack.

@@ -1,4 +1,4 @@
-"""One optimiser update from a batch, in one process."""
+"""One optimiser update from a batch. With several ranks, each is given the whole batch, and computes its share."""
 
 import math
 from collections.abc import Sequence
@@ -31,20 +31,22 @@ class Trainer:
     keep_reference: bool = False  # for a credit method that scores with the starting policy
 
     def __post_init__(self) -> None:
-        self.optimiser = torch.optim.AdamW(self.weights.master.values(), weight_decay=self.weight_decay, fused=True)
         self._reference = self.weights.snapshot() if self.objective.kl or self.keep_reference else None
 
     def score(self, paths: Sequence[TokenPath], reference: bool = False) -> Tensor:
         with self._as_reference() if reference else nullcontext():
             return self.decoder.score(paths, self.temperature, self.pack_tokens)
 
-    def update(self, batch: Batch, learning_rate: float, passes: int = 1) -> dict[str, float]:
-        """Returns metrics of the first pass. A batch with nothing to train leaves the optimiser as it was."""
+    def update(self, batch: Batch, learning_rate: float, passes: int = 1, lag: int = 0) -> dict[str, float]:
+        """Returns metrics of the first pass. A batch with nothing to train leaves the optimiser as it was.
+
+        `lag` is how many steps old the oldest weights that sampled it are.
+        """
         if not batch.shares.size:
             return {"trained_tokens": 0}
         old, metrics = self.backward(batch)
         if batch.sampled is not None:
-            metrics["mismatch"] = self._check_mismatch(old, self.decoder.tensor(batch.sampled))
+            metrics["mismatch"] = self._check_mismatch(old, self.decoder.tensor(batch.sampled), lag)
         metrics["grad_norm"] = self._step(learning_rate)
         for _ in range(passes - 1):
             self.backward(batch, old)
@@ -56,56 +58,63 @@ class Trainer:
 
         The divisor is in `batch.shares`, so the losses of the packs simply add up.
         """
-        self.optimiser.zero_grad()
+        self.weights.clear_gradient()
         tensor, objective = self.decoder.tensor, self.objective
-        seen, kl = torch.zeros(2, len(batch.shares), device=self.decoder.like.device)
-        packed = 0
-        for pack in self.decoder.packs(batch.paths, self.pack_tokens):
+        found = torch.zeros(2, len(batch.shares), device=self.decoder.like.device)
+        packs = list(self.decoder.packs(batch.paths, self.pack_tokens))
+        # A layer that kept its activations would keep its gathered weights too.
+        kept_tokens = 0 if self.weights.partitioned else self.activation_tokens
+        for pack, reference in zip(packs, self._references(packs), strict=True):
             rows = tensor(pack.rows)
-            with recomputing(self.decoder.model, self.activation_tokens / len(pack.ids)):
-                log_probs, divergence = self._forward(pack)
-            seen[rows], kl[rows] = log_probs.detach(), divergence.detach()
-            before = (seen if old is None else old)[rows]
+            with recomputing(self.decoder.model, kept_tokens / len(pack.ids)):
+                log_probs, divergence = self._forward(pack, reference)
+            if not pack.filler:
+                found[:, rows] = torch.stack([log_probs, divergence]).detach()
+            before = log_probs.detach() if old is None else old[rows]
             loss = policy_loss(
                 log_probs, before, tensor(batch.advantages[:, pack.rows]), tensor(batch.weights), objective
             )
             if objective.importance_cap and batch.sampled is not None:
                 loss = loss * importance(before, tensor(batch.sampled[pack.rows]), objective.importance_cap)
-            ((loss + objective.kl * divergence) @ tensor(batch.shares[pack.rows])).backward()
-            packed += len(pack.ids)
-        metrics = {"trained_tokens": len(seen), "packed_tokens": packed, "nll": -seen.mean().item()}
+            shares = tensor(batch.shares[pack.rows] * (not pack.filler))
+            self.weights.backward((loss + objective.kl * divergence) @ shares)
+        seen, kl = self.decoder.ranks.total(found)
+        packed = self.decoder.ranks.total(tensor(sum(len(pack.ids) for pack in packs if not pack.filler)))
+        metrics = {"trained_tokens": len(seen), "packed_tokens": packed.item(), "nll": -seen.mean().item()}
         return seen, metrics | ({"kl": kl.mean().item()} if objective.kl else {})
 
-    def _forward(self, pack: Pack) -> tuple[Tensor, Tensor]:
-        """Each target's log-probability, and the KL term at its position."""
+    def _references(self, packs: Sequence[Pack]) -> list[Sequence[Tensor]]:
+        """All at once, so that the weights are swapped only once."""
         if not self.objective.kl:
+            return [()] * len(packs)
+        with self._as_reference():
+            return [self.decoder.likeliest(pack, self.temperature, KL_CHOICES) for pack in packs]
+
+    def _forward(self, pack: Pack, reference: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each target's log-probability, and the KL term at its position."""
+        if not reference:
             log_probs = self.decoder.log_probs(pack, self.temperature)
             return log_probs, torch.zeros_like(log_probs)
-        with self._as_reference():
-            tokens, reference = self.decoder.likeliest(pack, self.temperature, KL_CHOICES)
+        tokens, start = reference
         log_probs = self.decoder.log_probs(pack, self.temperature, tokens)
-        return log_probs[:, 0], kl_loss(log_probs, reference, tokens)
+        return log_probs[:, 0], kl_loss(log_probs, start, tokens)
 
     def _as_reference(self) -> AbstractContextManager[None]:
         if self._reference is None:
             raise TurncreditError("to score with the starting policy, a method must list 'reference' in its needs")
         return self.weights.replaced_by(self._reference)
 
-    def _check_mismatch(self, own: Tensor, sampled: Tensor) -> float:
-        mismatch = (own - sampled).abs().mean().item()
-        if not mismatch <= self.max_mismatch:
+    def _check_mismatch(self, own: Tensor, sampled: Tensor, lag: int) -> float:
+        mismatch, limit = (own - sampled).abs().mean().item(), self.max_mismatch * (1 + lag)
+        if not mismatch <= limit:
             raise TurncreditError(
-                f"the sampler's and the trainer's log-probabilities differ by {mismatch:.3g} a token, over "
-                f"train.max_mismatch ({self.max_mismatch:g}): they are not running the same policy"
+                f"the sampler's and the trainer's log-probabilities differ by {mismatch:.3g} a token, over the "
+                f"{limit:g} that train.max_mismatch allows: they are not running the same policy"
             )
         return mismatch
 
     def _step(self, learning_rate: float) -> float:
-        norm = torch.nn.utils.clip_grad_norm_(self.weights.master.values(), self.max_grad_norm, foreach=True).item()
+        norm = self.weights.step(learning_rate, self.weight_decay, self.max_grad_norm)
         if not math.isfinite(norm):
             raise TurncreditError("the gradient is not finite, so it was not applied; lower the learning rate")
-        self.optimiser.param_groups[0]["lr"] = learning_rate
-        self.optimiser.step()
-        self.optimiser.zero_grad()
-        self.weights.refresh()
         return norm

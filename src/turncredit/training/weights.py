@@ -1,27 +1,80 @@
 """The trainable weights: an fp32 master copy that the optimiser moves, and the working copy that the model runs on."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
 
+from turncredit.training.fingerprint import fingerprint
+from turncredit.training.ranks import ALONE
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What this rank holds of one weight's training state: the tensors themselves, not copies."""
+
+    start: int  # in the flattened weight
+    master: Tensor
+    moments: dict[str, Tensor]  # Adam's, by kind; empty until its first update
+
 
 class Weights:
-    """Converts `model` to `dtype`. An update of 1e-6 would vanish in bf16, so it is made to the master copy."""
+    """Converts `model` to `dtype`. An update of 1e-6 would vanish in bf16, so it is made to the master copy.
 
-    def __init__(self, model: nn.Module, dtype: torch.dtype) -> None:
-        self.working = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self.master = {name: weight.detach().float() for name, weight in self.working.items()}
+    Without `trainable` there is no master copy, and the model can only sample and score.
+    """
+
+    ranks = ALONE
+    partitioned = False  # whether each rank holds only a share of the working weights
+
+    def __init__(self, model: nn.Module, dtype: torch.dtype, trainable: bool = True) -> None:
+        self._model = model
+        self.working: dict[str, Tensor] = {name: each for name, each in model.named_parameters() if each.requires_grad}
+        self.master = {name: weight.detach().float() for name, weight in self.working.items() if trainable}
         for name, weight in self.working.items():
             weight.data = weight.data.to(dtype)
-            weight.register_post_accumulate_grad_hook(partial(_accumulate, self.master[name]))
+            if trainable:
+                weight.register_post_accumulate_grad_hook(partial(_accumulate, self.master[name]))
+
+    @cached_property
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.master.values(), fused=True)
+
+    def backward(self, loss: Tensor) -> None:
+        """Adds to the gradient. The losses of all packs and ranks are summed."""
+        loss.backward()
+
+    def clear_gradient(self) -> None:
+        self.optimiser.zero_grad()
+
+    def step(self, learning_rate: float, weight_decay: float, max_norm: float) -> float:
+        """Returns the gradient's norm. A gradient whose norm is not finite is not applied."""
+        norm = torch.nn.utils.clip_grad_norm_(self.master.values(), max_norm, foreach=True).item()
+        if math.isfinite(norm):
+            self.optimiser.param_groups[0].update(lr=learning_rate, weight_decay=weight_decay)
+            self.optimiser.step()
+            self.refresh()
+        self.clear_gradient()
+        return norm
 
     @torch.no_grad()
     def refresh(self) -> None:
         for name, weight in self.working.items():
             weight.copy_(self.master[name])
+
+    def pieces(self) -> dict[str, Piece]:
+        return {name: Piece(0, master, self.optimiser.state[master]) for name, master in self.master.items()}
+
+    def whole(self, master: bool = False, keep: bool = True) -> dict[str, Tensor]:
+        """Each trainable weight, whole. Every rank must ask, and one that does not `keep` them gets none."""
+        return {name: each.detach() for name, each in (self.master if master else self.working).items() if keep}
+
+    def fingerprint(self) -> str:
+        return fingerprint(self._model)
 
     def snapshot(self) -> dict[str, Tensor]:
         """With LoRA this is only the adapter, so a frozen reference needs no second model."""

@@ -1,0 +1,51 @@
+"""A new run that goes on from an earlier one's checkpoint, with that one's tasks, start and champion."""
+
+from dataclasses import replace
+
+from turncredit.config import Config, differences
+from turncredit.envs.driver import Driver
+from turncredit.errors import TurncreditError
+from turncredit.stages.datasets import TaskSet
+from turncredit.stages.parts import make_driver
+from turncredit.stages.run import Run, ended_early, store_of
+from turncredit.tracking.store import open_store
+
+# Everything else was pinned, or shaped what the checkpoint holds.
+MAY_CHANGE = (
+    *("resume_from ", "device ", "train.", "sampler.", "cluster.", "mlflow.traces "),
+    *(
+        "rollout.concurrency ",
+        "rollout.cache_tokens ",
+        "rollout.max_error_share ",
+        "env.timeout_seconds ",
+        "env.retries ",
+    ),
+)
+
+
+def earlier_run(config: Config) -> Run | None:
+    if not config.resume_from:
+        return None
+    uri = open_store(config.resume_from).uri()
+    if not store_of(uri).has("prepare"):
+        raise TurncreditError(f"resume_from: there is no run at {uri}")
+    run = Run.open(uri)
+    if changed := [each for each in differences(run.config, config) if not each.startswith(MAY_CHANGE)]:
+        raise TurncreditError(f"resume_from: these must stay as they were in {uri}: {'; '.join(changed)}")
+    if run.store.has("grpo") and not ended_early(run.record("grpo")):
+        raise TurncreditError(
+            f"resume_from: {uri} has finished training, and keeps no checkpoint; "
+            f"finish it with --out, or train further with model: {run.trained}"
+        )
+    return run
+
+
+def earlier_sets(run: Run, config: Config, driver: Driver) -> dict[str, TaskSet]:
+    """From its snapshots, since the data may have changed."""
+    etags, own = run.record("prepare").get("etags", {}), TaskSet(config.env, driver, [], {})
+    kinds = {"training": own, "held_out": own}
+    for name in config.guards:
+        kinds[f"guard-{name}"] = TaskSet(env := config.guard_env(name), make_driver(env), [], {})
+    return {
+        side: replace(each, tasks=run.tasks(side), etags=etags.get(each.source, {})) for side, each in kinds.items()
+    }
