@@ -1,4 +1,4 @@
-"""The loop's own time and memory, with a scripted sampler and no trainer: prompts, calls, tools, credit and the batch."""
+"""The loop's own time and memory, with a scripted sampler and no trainer: prompts, tools, credit and the batch."""
 
 import argparse
 import asyncio
@@ -39,7 +39,7 @@ class Ledger(Environment):
 
 
 class Script(Serving):
-    """Each reply is one of 1,000 calls, so that no two results are alike. It admits episodes as the vLLM sampler does."""
+    """Each reply is one of 1,000 calls, so that results differ. It admits episodes as the vLLM sampler does."""
 
     fingerprint, version = "script", 0
 

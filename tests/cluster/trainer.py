@@ -1,4 +1,4 @@
-"""Stands in for Kubeflow Trainer's controller and JobSet's: runs each TrainJob as the torch-distributed runtime would."""
+"""Stands in for the controllers of Kubeflow Trainer and JobSet: runs a TrainJob as torch-distributed would."""
 
 import copy
 import json

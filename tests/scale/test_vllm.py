@@ -47,7 +47,7 @@ def url(served_folder, tmp_path_factory):
 
 
 def at(*urls):
-    return {"sampler__name": "vllm", "sampler__urls": json.dumps(urls)}
+    return {"sampler__name": "vllm", "sampler__startup_seconds": 5, "sampler__urls": json.dumps(urls)}
 
 
 @pytest.fixture
@@ -78,12 +78,14 @@ def path_of(turn):
 @each_kind
 @pytest.mark.parametrize("staleness", [0, 1])
 def test_it_learns_and_reports_the_mismatch(url, served_folder, tmp_path, lora, staleness):
-    rate = {"train__learning_rate": 1e-2} if lora == LORA else {}
-    run = begin(tmp_path, served_folder, **LEARNS | rate, **at(url), lora=lora, train__staleness=staleness)
+    rate = {"train__learning_rate": 1e-2 if lora == LORA else 5e-3}
+    graded = {"env__name": "toy_envs:Graded", "evaluate__temperature": 1}
+    run = begin(tmp_path, served_folder, **LEARNS | rate | graded, **at(url), lora=lora, train__staleness=staleness)
     summary = finish(run)
     assert summary["gain"]["low"] > 0.2 and summary["promoted"]
     assert "log-probability mismatch" in run.record("grpo")["note"]
-    assert (max(step["mismatch"] for step in history(run)) < 1e-4) == (not staleness)
+    assert 0 < max(step.get("mismatch", 0) for step in history(run)) < 1e-4
+    assert any("drift" in step for step in history(run)) == bool(staleness)
     assert len(requests.get(f"{url}/v1/models", timeout=5).json()["data"]) == 1  # no adapter is left
 
 
@@ -114,7 +116,7 @@ def test_a_retried_request_repeats_its_seed_and_a_stop_token_is_kept(through, st
     refused = set()
 
     def busy_once(send, path, body):
-        if path == "/v1/completions" and "seed" in body and body["seed"] not in refused:
+        if path == "/v1/completions" and body["seed"] and body["seed"] not in refused:
             refused.add(body["seed"])
             return 503, {}, b"busy"
         return None
@@ -137,7 +139,7 @@ def test_retries_are_bounded(through, start, served_folder, status, tries, monke
     seen = []
 
     def refuse(send, path, body):
-        return (seen.append(body) or (status, {}, b"no")) if "seed" in (body or {}) else None
+        return (seen.append(body) or (status, {}, b"no")) if (body or {}).get("seed") else None
 
     parts = start(served_folder, **through(refuse), sampler__retries=2, rollout__concurrency=1)
     with pytest.raises(TurncreditError, match=f"the vLLM server at .* answered /v1/completions with {status}: no"):
@@ -155,6 +157,24 @@ def test_a_server_left_on_old_weights_fails_the_step(through, start, served_fold
     deaf.append(True)
     with pytest.raises(TurncreditError, match="accepts new weights, but does not then sample as the trainer does"):
         take_step(*parts, from_step, 1e-6)
+
+
+@pytest.mark.parametrize(("staleness", "error"), [(0, "over train.max_mismatch"), (1, "on a probe")])
+def test_a_server_that_keeps_one_old_layer_fails_before_long(through, start, served_folder, staleness, error):
+    kept = {}
+
+    def keep_norm(send, path, body):
+        if path == "/collective_rpc":
+            file = Path(body["kwargs"]["weights_path"], "model.safetensors")
+            tensors = {name: each.clone() for name, each in load_file(file).items()}
+            save_file(tensors | {"model.norm.weight": kept.setdefault("norm", tensors["model.norm.weight"])}, file)
+
+    agent, feed = start(served_folder, **through(keep_norm), train__staleness=staleness)
+    take_step(agent, feed, 0, 1e-3)
+    agent.learner.model.weights.master["model.norm.weight"] *= 2
+    agent.learner.model.weights.refresh()
+    with pytest.raises(TurncreditError, match=error):
+        take_step(agent, feed, 1, 1e-3)
 
 
 def test_an_adapter_that_loads_and_does_nothing_fails_the_step(through, start, served_folder):

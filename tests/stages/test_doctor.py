@@ -32,7 +32,7 @@ def doctor(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("size", "options", "words"),
     [
-        ("8b", "--gpus 1 --set lora.rank=16", ["8.19 billion weights, 0.0436 billion", "taking turns"]),
+        ("8b", "--gpus 1 --set lora.rank=16", ["8.23 billion weights, 0.0436 billion", "taking turns"]),
         ("8b", "--gpus 8", ["8 GPUs, ZeRO-3", "8 x 1 GPU,"]),
         ("8b", "--gpus 8 --set train.staleness=1", ["4 GPUs, ZeRO-3", "4 x 1 GPU, apart"]),
         ("8b", "--gpus 8 --set lora.rank=16", ["ZeRO-2"]),

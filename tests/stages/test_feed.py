@@ -136,4 +136,6 @@ def test_a_resumed_run_trains_on_each_steps_tasks_once(tiny_folder, tmp_path, mo
 def test_it_learns_with_overlap_and_reports_the_mismatch(tiny_folder, tmp_path):
     run = begin(tmp_path, tiny_folder, **LEARNS, train__staleness=1)
     assert finish(run)["gain"]["low"] > 0.2
-    assert "log-probability mismatch up to 0." in run.record("grpo")["note"]
+    mismatch, drift = (max(step.get(key, 0) for step in history(run)) for key in ("mismatch", "drift"))
+    assert 0 < mismatch < 1e-4 and drift > run.config.train.max_mismatch
+    assert f"mismatch up to {mismatch:.2g} and drift up to {drift:.2g}" in run.record("grpo")["note"]

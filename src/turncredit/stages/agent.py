@@ -94,9 +94,9 @@ class Agent:
         rollout, train = self.config.rollout, self.config.train
         if rollout.refill_rounds:
             credits = [credit for credit in credits if not credit.tied]
-        batch = build_batch(credits, train.average, rollout.max_reply_tokens, keep_idle=train.kl > 0)
+        batch = build_batch(credits, train.average, rollout.max_reply_tokens, keep_idle=train.kl > 0, version=step)
         self.serving.rest()
-        return self.learner.update(batch, learning_rate, train.passes, max(lags, default=0)) | metrics
+        return self.learner.update(batch, learning_rate, train.passes) | metrics
 
     def _serving(self, vocabulary: int, banned: set[int]) -> Serving:
         if self.config.sampler.name == "local" or self.learner.purpose == "sft":  # which samples nothing

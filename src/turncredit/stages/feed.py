@@ -58,7 +58,11 @@ class Feed:
             if not (self._settings.refill_rounds and (wanted := sum(agent.credit(group).tied for group in groups))):
                 break
         if agent.staleness:
-            self.metrics = {"dropped_groups": dropped, "waited_seconds": time.monotonic() - asked}
+            self.metrics = {
+                "dropped_groups": dropped,
+                "waited_seconds": time.monotonic() - asked,
+                **agent.serving.metrics,
+            }
         return forest
 
     def _begin(self, step: int, attempt: int, groups: int) -> _Begun:

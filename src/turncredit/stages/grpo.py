@@ -43,8 +43,11 @@ def train(run: Run, team: "Team", artifact: Path) -> Record:
     record, last = progress.record(), progress.history[-1]
     note = f"{progress.step} steps, reward {last['reward']:.2f}" + ", out of time" * record["out_of_time"]
     if run.config.sampler.name != "local" or agent.staleness:
-        mismatches = [step["mismatch"] for step in progress.history if "mismatch" in step]
-        note += f", log-probability mismatch up to {max(mismatches, default=0):.2g}"
+        worst = {
+            key: max(step.get(key, 0) for step in progress.history) for key in ("mismatch", "probe_mismatch", "drift")
+        }
+        note += f", log-probability mismatch up to {max(worst['mismatch'], worst['probe_mismatch']):.2g}"
+        note += f" and drift up to {worst['drift']:.2g}" if worst["drift"] else ""
     return record | {"stopped": stopped, "adapter": bool(agent.learner.model.adapted), "note": stopped or note}
 
 

@@ -85,8 +85,8 @@ class Learner(Member):
         return self.trainer.weights.fingerprint()
 
     @everywhere
-    def update(self, batch: Batch, learning_rate: float, passes: int = 1, lag: int = 0) -> dict[str, float]:
-        return self.trainer.update(batch, learning_rate, passes, lag)
+    def update(self, batch: Batch, learning_rate: float, passes: int = 1) -> dict[str, float]:
+        return self.trainer.update(batch, learning_rate, passes)
 
     @everywhere
     def score(self, paths: Sequence[TokenPath], reference: bool = False) -> Floats:
@@ -94,10 +94,11 @@ class Learner(Member):
         return self.trainer.score(paths, reference and self.purpose != "play").cpu().double().numpy()
 
     @everywhere
-    def probe(self, ids: Sequence[int]) -> Floats:
-        """The log-probabilities of all these tokens but the first, at temperature 1."""
-        path = TokenPath(np.array(ids), np.arange(1, len(ids)))
-        return self.model.decoder.score([path], 1.0, len(ids)).cpu().double().numpy()
+    def probe(self, prompt: Sequence[int], replies: Sequence[Sequence[int]]) -> Floats:
+        """[replies, tokens] log-probabilities at temperature 1. The replies are of one length."""
+        paths = [TokenPath(np.array([*prompt, *each]), len(prompt) + np.arange(len(each))) for each in replies]
+        scores = self.model.decoder.score(paths, 1.0, self.trainer.pack_tokens)
+        return scores.view(len(replies), -1).cpu().double().numpy()
 
     @everywhere
     def shake(self, amount: float) -> None:
@@ -112,9 +113,8 @@ class Learner(Member):
             self._shaken.enter_context(weights.replaced_by(noisy))
 
     @everywhere
-    def working_weights(self, as_saved: bool = False) -> dict[str, Tensor]:
-        keep = not self.team.rank
-        return self.model.as_saved(keep) if as_saved else self.model.weights.whole(keep=keep)
+    def working_weights(self) -> dict[str, Tensor]:
+        return self.model.weights.whole(keep=not self.team.rank)
 
     @everywhere
     def save(self, folder: Path) -> None:
@@ -124,7 +124,7 @@ class Learner(Member):
     def export(self, folder: Path, every_node: bool) -> None:
         """The working weights, for a server to load."""
         writes = self.team.leads_node if every_node else not self.team.rank
-        self.model.save(folder if writes else None, master=False)
+        self.model.export(folder if writes else None)
         self.team.gather(None)  # so that they are there on every node
 
     @everywhere

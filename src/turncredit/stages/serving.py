@@ -1,7 +1,7 @@
 """Keeps a sampler on the learner's weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -25,6 +25,7 @@ class Serving(ABC):
     """To play, its sampler is ready once it has started. For RL, it needs a first `publish`."""
 
     sampler: Sampler
+    metrics: Mapping[str, float] = {}  # of the last `publish`
 
     def start(self) -> None:  # noqa: B027 (optional)
         """Whatever `close` would have to undo."""

@@ -1,7 +1,6 @@
 """Keeps vLLM's servers on the learner's weights, and proves that they are."""
 
 import json
-import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Collection, Coroutine
@@ -15,6 +14,7 @@ from turncredit.credit import Method
 from turncredit.credit.base import Floats
 from turncredit.errors import TurncreditError
 from turncredit.sampling.loop import Loop
+from turncredit.sampling.sampler import Reply, Request
 from turncredit.sampling.vllm.broadcast import Broadcast
 from turncredit.sampling.vllm.checks import Needs
 from turncredit.sampling.vllm.sampler import VllmSampler
@@ -24,10 +24,11 @@ from turncredit.stages.learner import Learner
 from turncredit.stages.parts import make_method
 from turncredit.stages.servers import Servers
 from turncredit.stages.serving import Result, Serving, stored_fingerprint
+from turncredit.training.export import for_server
 from turncredit.training.hub import adapter_base, fetch_model
-from turncredit.training.models import pick_device, pick_dtype
+from turncredit.training.models import export_stored, pick_device, pick_dtype
 
-PROBE_TOKENS = 64
+PROBE_PROMPT, SHORT_PROBE, LONG_PROBE = 12, 8, 48  # tokens
 CLEAR_CHANGE = 0.5  # in log-probability a token; ten times what rounding in bf16 makes
 SHAKES = [1e-4 * 2**power for power in range(16)]
 
@@ -39,9 +40,8 @@ class VllmServing(Serving):
         self._learner, self._loop, self._settings = learner, loop, learner.config.sampler
         self.sampler = VllmSampler(self._settings, banned)
         allowed = np.setdiff1d(np.arange(vocabulary), list(banned))
-        length = min(PROBE_TOKENS, learner.config.rollout.max_context_tokens - 1)
-        self._probe: list[int] = np.random.default_rng(0).choice(allowed, length).tolist()
-        self._heard: Floats | None = None  # what each replica made of the probe, at the last version
+        self._prompt: list[int] = np.random.default_rng(0).choice(allowed, PROBE_PROMPT).tolist()
+        self._heard: list[Reply] = []  # each replica's reply to the probe, at the last version
         self._stored = fetch_model(learner.reference)
         self._base = adapter_base(self._stored)
         self._lora_rank = _lora_rank(learner, self._stored)
@@ -55,7 +55,7 @@ class VllmServing(Serving):
         learner, settings, layout, config = self._learner, self._settings, self._learner.layout, self._learner.config
         plays, base = learner.purpose == "play", self._base or learner.reference
         dtype = str(pick_dtype(config.precision, pick_device(config.device))).removeprefix("torch.")
-        needs = Needs(config.rollout.max_context_tokens, self._lora_rank, dtype)
+        needs = Needs(max(config.rollout.max_context_tokens, PROBE_PROMPT + LONG_PROBE), self._lora_rank, dtype)
         # A model that only plays is loaded here as well only if the method asks it for scores.
         self._sleeps = layout.shared and (not plays or type(make_method(config)).gather is not Method.gather)
         can_broadcast = bool(learner.gpus) and not (plays or layout.shared or self._lora_rank)
@@ -78,21 +78,25 @@ class VllmServing(Serving):
                 "sampler.transfer: nccl needs servers on GPUs of their own, with --weight-transfer-config"
             )
         if settings.urls and (plays or self._lora_rank):  # they hold whatever they were last given
-            self._ask(self.sampler.load_weights(self._visible(fetch_model(base))))
+            self._ask(self.sampler.load_weights(str(copy := self._visible(fetch_model(base)))))
+            self._servers.discard(copy)
         if plays:
-            adapter = self._ask(self.sampler.load_adapter(self._visible(self._stored))) if self._base else ""
+            adapter = self._ask(self.sampler.load_adapter(str(self._visible(self._stored)))) if self._base else ""
             self._ask(self.sampler.release(0, stored_fingerprint(learner.reference), adapter))
 
     def publish(self, version: int) -> None:
-        """The probe must come out otherwise than before. If it does not, or has nothing to differ from, rehearse."""
+        """A probe must come out otherwise than before. If it does not, or has nothing to differ from, rehearse."""
         fingerprint = self._learner.fingerprint()
         self.wake()
         self._ask(self.sampler.check_claim())
-        adapter, heard = self._send()
-        unmoved = self._heard is None or (heard == self._heard).all(1).any()
+        adapter = self._send()
+        heard = self._probe(adapter, SHORT_PROBE)
+        unmoved = not self._heard or any(now == before for now, before in zip(heard, self._heard, strict=True))
         if unmoved and fingerprint != self.sampler.fingerprint:
-            adapter, heard = self._rehearse(heard)
+            adapter = self._rehearse(adapter)
         self._heard = heard
+        if self._learner.config.train.staleness:
+            self._compare(adapter, heard)
         for spent in self._ask(self.sampler.release(version, fingerprint, adapter)):
             self._servers.discard(self._adapters.pop(spent))
 
@@ -118,11 +122,11 @@ class VllmServing(Serving):
         finally:
             self._servers.close()
 
-    def _send(self) -> tuple[str, Floats]:
-        """Loads the working weights into every server, but starts no request on them. Returns the probe's scores."""
+    def _send(self) -> str:
+        """Loads the working weights into every server, but starts no episode's request on them. Returns the adapter."""
         adapter = ""
         if self._broadcast:
-            tensors = self._learner.working_weights(as_saved=True)
+            tensors = for_server(self._learner.model.decoder.model, self._learner.working_weights())
             self._ask(self.sampler.hold())
             self._ask(self._broadcast.send(tensors))
         else:
@@ -135,29 +139,51 @@ class VllmServing(Serving):
                 self._ask(self.sampler.hold())
                 self._ask(self.sampler.load_weights(str(folder)))
                 self._servers.discard(folder)
-        return adapter, np.array(self._ask(self.sampler.probe(self._probe, adapter)))
+        return adapter
 
-    def _rehearse(self, heard: Floats) -> tuple[str, Floats]:
+    def _rehearse(self, adapter: str) -> str:
         """One small update is lost in rounding. So this sends a large one, checks its effect, and takes it back."""
-        learner = self._learner
-        self.rest()
-        before = learner.probe(self._probe)
+        learner, heard = self._learner, self._probe(adapter, LONG_PROBE)
+        before = self._scores(heard)
         for amount in SHAKES:
             learner.shake(amount)
-            change = learner.probe(self._probe) - before
-            if np.abs(change).mean() > CLEAR_CHANGE:
+            if np.abs(self._scores(heard) - before).mean() > CLEAR_CHANGE:
                 break
         self.wake()
-        _, shaken = self._send()
+        shaken = self._probe(self._send(), LONG_PROBE)
+        near = self._gaps(shaken)
         learner.shake(0)
-        adapter, restored = self._send()
-        missed = np.maximum(*(np.abs(shaken - still - change).mean(1) for still in (heard, restored)))
-        if not missed.max() < np.abs(change).mean() / 2:
-            sent = "an adapter" if self._lora_rank else "new weights"
-            raise self.sampler.replicas[missed.argmax()].error(
-                f"accepts {sent}, but does not then sample as the trainer does"
-            )
-        return adapter, restored
+        far = self._gaps(shaken)
+        self.wake()
+        adapter = self._send()
+        near = np.maximum(near, self._gaps(self._probe(adapter, LONG_PROBE)))
+        self.wake()
+        for replica, follows in zip(self.sampler.replicas, near < far / 2, strict=True):
+            if not follows:
+                sent = "an adapter" if self._lora_rank else "new weights"
+                raise replica.error(f"accepts {sent}, but does not then sample as the trainer does")
+        return adapter
+
+    def _compare(self, adapter: str, heard: list[Reply]) -> None:
+        """With overlap, a batch may hold no token from the trainer's own weights, so this check stands in for its."""
+        limit, gaps = self._learner.config.train.max_mismatch, self._gaps(heard)
+        if not gaps.max() <= limit:  # a few tokens may have rounded badly
+            gaps = self._gaps(self._probe(adapter, LONG_PROBE))
+        self.metrics = {"probe_mismatch": gaps.max().item()}
+        if not gaps.max() <= limit:
+            fault = f"is {gaps.max():.3g} a token from the trainer on a probe, over train.max_mismatch ({limit:g})"
+            raise self.sampler.replicas[gaps.argmax()].error(fault)
+
+    def _probe(self, adapter: str, tokens: int) -> list[Reply]:
+        return self._ask(self.sampler.probe(Request(self._prompt, tokens, 1.0, 0, frozenset()), adapter))
+
+    def _scores(self, replies: list[Reply]) -> Floats:
+        self.rest()
+        return self._learner.probe(self._prompt, [reply.tokens for reply in replies])
+
+    def _gaps(self, replies: list[Reply]) -> Floats:
+        """How far each replica's log-probabilities are from the learner's."""
+        return np.asarray(np.abs(self._scores(replies) - [reply.logprobs for reply in replies]).mean(1))
 
     def _shift(self, route: str) -> None:
         self._ask(self.sampler.everywhere(route, {}))
@@ -165,11 +191,10 @@ class VllmServing(Serving):
     def _ask(self, work: Coroutine[Any, Any, Result]) -> Result:
         return self._loop.wait(self.sampler.watched(work))
 
-    def _visible(self, folder: Path) -> str:
-        """Where servers on other machines can read a stored model."""
-        if not (self._settings.urls and self._settings.folder):
-            return str(folder)
-        return str(shutil.copytree(folder, self._servers.folder / uuid.uuid4().hex))
+    def _visible(self, stored: Path) -> Path:
+        """A copy where the servers can read it."""
+        export_stored(stored, folder := self._servers.folder / uuid.uuid4().hex)
+        return folder
 
     def _memory_share(self) -> float:
         learner = self._learner

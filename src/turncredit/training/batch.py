@@ -23,15 +23,22 @@ class Batch:
     weights: Floats  # [channels]
     shares: Floats  # [T]
     sampled: Floats | None  # [T]; None if a teacher wrote any of the turns
+    stale: NDArray[np.bool_] | None = None  # [T]; whether older weights than the trainer's sampled it
 
 
-def build_batch(credits: Sequence[Credit], average: Average, constant: int = 1, keep_idle: bool = False) -> Batch:
-    """Tokens with no advantage in any channel are left out, unless `keep_idle`. The divisor counts them either way."""
+def build_batch(
+    credits: Sequence[Credit], average: Average, constant: int = 1, keep_idle: bool = False, version: int = 0
+) -> Batch:
+    """Tokens with no advantage in any channel are left out, unless `keep_idle`. The divisor counts them either way.
+
+    `version` is the trainer's.
+    """
     weights = {channel.name: channel.weight for credit in credits for channel in credit.channels}
     episodes = [episode for credit in credits for episode in credit.episodes]
     total = sum(len(turn.tokens) for episode in episodes for turn in episode.turns)
     paths: list[TokenPath] = []
     advantages, shares, sampled = [np.zeros((len(weights), 0))], [np.zeros(0)], [np.zeros(0)]
+    stale = [np.zeros(0, bool)]
     for credit in credits:
         for index, episode in enumerate(credit.episodes):
             table = _per_token(episode, index, credit.channels, list(weights))
@@ -42,6 +49,8 @@ def build_batch(credits: Sequence[Credit], average: Average, constant: int = 1, 
             shares.append(np.full(live.sum(), 1 / max(divisor[average], 1)))
             recorded = [value for turn in episode.turns for value in turn.logprobs or [np.nan] * len(turn.tokens)]
             sampled.append(np.array(recorded)[live])
+            turns = episode.turns
+            stale.append(np.repeat([t.version < version for t in turns], [len(t.tokens) for t in turns])[live])
     logprobs = np.concatenate(sampled, dtype=np.float32)
     return Batch(
         paths,
@@ -49,6 +58,7 @@ def build_batch(credits: Sequence[Credit], average: Average, constant: int = 1, 
         np.array(list(weights.values()), np.float32),
         np.concatenate(shares, dtype=np.float32),
         None if np.isnan(logprobs).any() else logprobs,
+        np.concatenate(stale).astype(bool),
     )
 
 

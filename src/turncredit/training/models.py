@@ -1,5 +1,6 @@
 """Loading and saving a policy: full weights, or a LoRA adapter on a frozen base."""
 
+import shutil
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from turncredit.errors import TurncreditError, one_line
 from turncredit.training.decoder import Decoder
+from turncredit.training.export import for_server, write_tensors
 from turncredit.training.hub import adapter_base, banned_ids, fetch_model, load_tokenizer, split_reference
 from turncredit.training.vision import Vision
 from turncredit.training.weights import Weights
@@ -27,38 +29,37 @@ class LoadedModel:
     tokenizer: Any
     adapted: Any  # the PEFT wrapper, or None
 
-    def save(self, folder: Path | None, master: bool = True) -> None:
-        """Plain transformers or PEFT loads the folder. The master weights are in fp32, so nothing learned is lost.
+    def save(self, folder: Path | None) -> None:
+        """In fp32, so that nothing learned is rounded away. Plain transformers or PEFT loads the folder.
 
-        Every rank must call this. One that writes nothing gives None.
+        Every rank must call this, and the next. One that writes nothing gives None.
         """
-        tensors = self.weights.whole(master, keep=folder is not None)
+        tensors = self.weights.whole(master=True, keep=folder is not None)
         if folder is None:
             return
         if self.adapted:
-            named = {f"base_model.model.{name}": each for name, each in tensors.items()}
-            self.adapted.save_pretrained(folder, state_dict=named, save_embedding_layers=False)
+            self._save_adapter(tensors, folder)
         else:
             model = self.decoder.model
-            model.save_pretrained(folder, state_dict=self._with_buffers(tensors))
-            model.config.dtype = next(iter(tensors.values())).dtype  # it took the working weights'
+            fixed = {name: each for name, each in model.state_dict(keep_vars=True).items() if not each.requires_grad}
+            model.save_pretrained(folder, state_dict=fixed | tensors)
+            model.config.dtype = torch.float32  # it took the working weights'
             model.config.save_pretrained(folder)
-        if master:
-            self.tokenizer.save_pretrained(folder)
-            if self.decoder.vision:
-                self.decoder.vision.processor.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        if self.decoder.vision:
+            self.decoder.vision.processor.save_pretrained(folder)
 
-    def as_saved(self, keep: bool = True) -> dict[str, Tensor]:
-        """The whole model's working weights, named and shaped as in its files. Every rank must call this."""
-        from transformers.core_model_loading import revert_weight_conversion
+    def export(self, folder: Path | None) -> None:
+        """The working weights, for a server."""
+        tensors = self.weights.whole(keep=folder is not None)
+        if folder and self.adapted:
+            self._save_adapter(tensors, folder)
+        elif folder:
+            write_tensors(for_server(self.decoder.model, tensors), folder)
 
-        tensors = self.weights.whole(keep=keep)
-        return dict(revert_weight_conversion(self.decoder.model, self._with_buffers(tensors))) if keep else {}
-
-    def _with_buffers(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A tied weight is there once."""
-        state = self.decoder.model.state_dict(keep_vars=True)
-        return {name: each.detach() for name, each in state.items() if not each.requires_grad} | tensors
+    def _save_adapter(self, tensors: dict[str, Tensor], folder: Path) -> None:
+        named = {f"base_model.model.{name}": each for name, each in tensors.items()}
+        self.adapted.save_pretrained(folder, state_dict=named, save_embedding_layers=False)
 
 
 def load_model(reference: str, config: "Config", trainable: bool = True, zero: Zero | None = None) -> LoadedModel:
@@ -89,6 +90,16 @@ def load_model(reference: str, config: "Config", trainable: bool = True, zero: Z
         vision = Vision(model, transformers.AutoImageProcessor.from_pretrained(base_folder, backend="pil"))
     decoder = Decoder(model, banned_ids(folder, tokenizer), vision, weights.ranks)
     return LoadedModel(decoder, weights, tokenizer, adapted)
+
+
+def export_stored(stored: Path, folder: Path) -> None:
+    """As `LoadedModel.export` does, for a model that is not loaded."""
+    if adapter_base(stored):
+        shutil.copytree(stored, folder)
+        return
+    transformers.logging.disable_progress_bar()
+    model = model_class(transformers.AutoConfig.from_pretrained(stored)).from_pretrained(stored, use_safetensors=True)
+    write_tensors(for_server(model, {}), folder)
 
 
 def model_class(architecture: Any) -> Any:

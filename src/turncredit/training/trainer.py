@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from turncredit.errors import TurncreditError
@@ -37,16 +39,13 @@ class Trainer:
         with self._as_reference() if reference else nullcontext():
             return self.decoder.score(paths, self.temperature, self.pack_tokens)
 
-    def update(self, batch: Batch, learning_rate: float, passes: int = 1, lag: int = 0) -> dict[str, float]:
-        """Returns metrics of the first pass. A batch with nothing to train leaves the optimiser as it was.
-
-        `lag` is how many steps old the oldest weights that sampled it are.
-        """
+    def update(self, batch: Batch, learning_rate: float, passes: int = 1) -> dict[str, float]:
+        """Returns metrics of the first pass. A batch with nothing to train leaves the optimiser as it was."""
         if not batch.shares.size:
             return {"trained_tokens": 0}
         old, metrics = self.backward(batch)
         if batch.sampled is not None:
-            metrics["mismatch"] = self._check_mismatch(old, self.decoder.tensor(batch.sampled), lag)
+            metrics |= self._check_mismatch(np.abs(old.cpu().numpy() - batch.sampled), batch.stale)
         metrics["grad_norm"] = self._step(learning_rate)
         for _ in range(passes - 1):
             self.backward(batch, old)
@@ -104,14 +103,16 @@ class Trainer:
             raise TurncreditError("to score with the starting policy, a method must list 'reference' in its needs")
         return self.weights.replaced_by(self._reference)
 
-    def _check_mismatch(self, own: Tensor, sampled: Tensor, lag: int) -> float:
-        mismatch, limit = (own - sampled).abs().mean().item(), self.max_mismatch * (1 + lag)
-        if not mismatch <= limit:
+    def _check_mismatch(self, gaps: NDArray[np.float32], stale: NDArray[np.bool_] | None) -> dict[str, float]:
+        """Where older weights sampled a token, its gap is mostly what has been learned since, and is no fault."""
+        parts = {"mismatch": gaps} if stale is None else {"mismatch": gaps[~stale], "drift": gaps[stale]}
+        found = {name: float(part.mean()) for name, part in parts.items() if part.size}
+        if not found.get("mismatch", 0) <= self.max_mismatch:
             raise TurncreditError(
-                f"the sampler's and the trainer's log-probabilities differ by {mismatch:.3g} a token, over the "
-                f"{limit:g} that train.max_mismatch allows: they are not running the same policy"
+                f"the sampler's and the trainer's log-probabilities differ by {found['mismatch']:.3g} a token, over "
+                f"train.max_mismatch ({self.max_mismatch:g}): they are not running the same policy"
             )
-        return mismatch
+        return found
 
     def _step(self, learning_rate: float) -> float:
         norm = self.weights.step(learning_rate, self.weight_decay, self.max_grad_norm)

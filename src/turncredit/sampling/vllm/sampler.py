@@ -4,7 +4,7 @@ import asyncio
 import os
 import uuid
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 
 MAX_BANNED = 1024  # vLLM's limit
 BAN = -100  # the strongest bias that it takes
+# Ids and their log-probabilities, with no default of the server's in the way.
+_PLAIN: dict[str, Any] = {
+    "logprobs": 0,
+    "return_token_ids": True,
+    "return_tokens_as_token_ids": True,
+    "ignore_eos": True,
+}
+_PLAIN |= {"top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 Result = TypeVar("Result")
 
 
@@ -136,39 +144,27 @@ class VllmSampler:
 
         await together(*map(clear, self.replicas))
 
-    async def probe(self, ids: Sequence[int], adapter: str = "") -> list[list[float]]:
-        """Each replica's log-probabilities of all these tokens but the first."""
+    async def probe(self, request: Request, adapter: str) -> list[Reply]:
+        """Each replica's reply, from weights that may not be released yet.
 
-        async def ask(index: int) -> list[float]:
-            choice = await self._complete(index, adapter, {"prompt": ids, "max_tokens": 1, "prompt_logprobs": 0})
-            return [
-                each[str(token)]["logprob"] for token, each in zip(ids[1:], choice["prompt_logprobs"][1:], strict=True)
-            ]
-
-        return await together(*map(ask, range(len(self.replicas))))
+        It is an ordinary request: one for a prompt's log-probabilities can crash a server that is busy with LoRA.
+        """
+        return await together(*(self._ask(index, request, 0, adapter) for index in range(len(self.replicas))))
 
     async def _sample(self, index: int, request: Request) -> Reply:
         if request.images:
             raise TurncreditError("the vLLM sampler cannot read images yet")
         while not self._open.is_set():
             await self._open.wait()
-        version, adapter = self._version, self._adapter
-        body = {"prompt": request.prompt, "max_tokens": request.max_tokens, "seed": request.seed}
-        body |= {"temperature": request.temperature, "logit_bias": self._bias or None}
-        body |= {"stop_token_ids": sorted(request.stop_ids), "ignore_eos": True}
-        # Named here, so that no default of the server's applies.
-        body |= {
-            "top_p": 1,
-            "top_k": 0,
-            "min_p": 0,
-            "repetition_penalty": 1,
-            "presence_penalty": 0,
-            "frequency_penalty": 0,
-        }
-        body |= {"logprobs": 0, "return_token_ids": True, "return_tokens_as_token_ids": True}
+        return await self._ask(index, request, self._version, self._adapter)
+
+    async def _ask(self, index: int, request: Request, version: int, adapter: str) -> Reply:
+        body = _PLAIN | {"model": adapter or self.offers[index].model, "logit_bias": self._bias or None}
+        body |= {"prompt": request.prompt, "max_tokens": request.max_tokens, "temperature": request.temperature}
+        body |= {"seed": request.seed, "stop_token_ids": sorted(request.stop_ids)}
         self._running[adapter] += 1
         try:
-            choice = await self._complete(index, adapter, body)
+            choice = (await self.replicas[index].call("/v1/completions", body))["choices"][0]
         finally:
             self._running -= Counter([adapter])
             self._idle.set()
@@ -177,12 +173,6 @@ class VllmSampler:
         if len(tokens) != len(logprobs) or not (stopped or len(tokens) == request.max_tokens):
             raise self.replicas[index].error(f"cut a reply short ({choice['finish_reason']})")
         return Reply(tokens, logprobs, "stop" if stopped else "length", version)
-
-    async def _complete(self, index: int, adapter: str, body: dict[str, Any]) -> Any:
-        answer = await self.replicas[index].call(
-            "/v1/completions", body | {"model": adapter or self.offers[index].model}
-        )
-        return answer["choices"][0]
 
     async def _unload(self, adapter: str) -> None:
         self._adapters.discard(adapter)

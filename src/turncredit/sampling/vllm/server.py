@@ -83,8 +83,8 @@ def command(model: str, launch: Launch, gpus: int, host: str, port: int) -> list
         words += ["--enable-lora", "--max-lora-rank", str(rank), "--max-loras", "2", "--max-cpu-loras", "8"]
     if gpus:
         words += ["--tensor-parallel-size", str(gpus), "--gpu-memory-utilization", f"{launch.memory_share:.2f}"]
-    else:
-        words += ["--enforce-eager"]
+    else:  # there, a request with a seed crashes the engine if its prompt is read in chunks
+        words += ["--enforce-eager", "--no-enable-chunked-prefill"]
     words += ["--enable-sleep-mode"] * launch.sleeps
     words += ["--weight-transfer-config", '{"backend": "nccl"}'] * launch.takes_broadcasts
     return [*words, *launch.arguments]
