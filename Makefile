@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VLLM := build/vllm
+SCALE_TESTS ?= tests/scale
 # A script that is called as `SCRIPT IMAGE.tar... -- COMMAND`. docs/architecture.md says what it must provide.
 CLUSTER ?= ../shared/platform/one-node-cluster.sh
 
@@ -21,7 +22,7 @@ test: install
 	$(BIN)/pytest
 
 test-scale: .venv/scale $(VLLM)/installed
-	TURNCREDIT_VLLM_PYTHON=$(abspath $(VLLM))/bin/python $(BIN)/pytest tests/scale
+	TURNCREDIT_VLLM_PYTHON=$(abspath $(VLLM))/bin/python $(BIN)/pytest $(SCALE_TESTS)
 
 .venv/scale: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[scale]'

@@ -1,5 +1,5 @@
-# An account for the stages' Pods, to hang a workload identity on. The stages make no Kubernetes calls: these rights
-# are for Kubeflow's driver and launcher, and Argo's executor, which run under the same account.
+# An account for the stages' Pods, to hang a workload identity on. These rights are for Kubeflow's driver and
+# launcher, and Argo's executor, which run under the same account. The multi-node component has those for a TrainJob.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -93,7 +93,7 @@ def test_the_trainjob_conforms_to_the_crd_and_takes_from_its_launcher_only_what_
     assert job["metadata"]["ownerReferences"] == [{"apiVersion": "v1", "kind": "Pod", "name": "grpo-1", "uid": "u"}]
     assert job["spec"]["activeDeadlineSeconds"] == 8 * 3600 and job["spec"]["trainer"]["args"][0] == "s3://b/$$(HOME)"
     text = json.dumps(job)
-    assert all(each in text for each in ("mine", "registry", "MLFLOW_RUN_ID", "runAsNonRoot", "a100"))
+    assert all(each in text for each in ("mine", "registry", "MLFLOW_RUN_ID", "runAsNonRoot", "a100", "istio"))
     assert "kfp-launcher" not in text and "ARGO" not in text
 
 
@@ -157,6 +157,14 @@ def test_a_node_that_is_taken_away_is_lost_even_if_the_other_failed_first(gone):
 def test_a_job_that_cannot_go_on_fails_with_the_reason(pods, state, error):
     with pytest.raises(TurncreditError, match=error):
         follow(*[(pods, state)] * 4)
+
+
+def test_an_eviction_is_told_with_its_cause():
+    evicted = {"type": "DisruptionTarget", "status": "True", "message": "The node was low on ephemeral-storage"}
+    watch = Watch("j", 2, 15)
+    watch.state(BOTH, job(), 0)
+    assert watch.state([pod(0), pod(1, "Failed", conditions=[evicted])], job(), 1) == "lost"
+    assert watch.loss == evicted["message"]
 
 
 def test_pulling_a_large_image_is_no_failure():

@@ -62,6 +62,7 @@ CASES = {
     "unequal-chunks-of-logits": Case(model="qwen3", chunk_rows=7),
     "an-image-on-one-rank": Case(one_image, "qwen2.5-vl"),
     "an-image-with-lora": Case(one_image, "qwen2.5-vl", changes={"lora": "{rank: 4}"}),
+    "lora-on-a-model-stored-in-bf16": Case(model="bf16", changes={"lora": "{rank: 4}"}),
     "lora": Case(pack_tokens=100, changes={"lora": "{rank: 4}"}, offloads=True),
     "experts": Case(lambda: [TokenPath(np.array([3, 4]), np.array([1])), *group(2)], "qwen3-moe"),
     "no-sharing": Case(lambda: group(3), "gemma2-softcap"),
@@ -90,6 +91,11 @@ def train(model, trainer, batch, out, rank=0):
     (out / f"rank-{rank}").mkdir(parents=True)
     Part.of(model.weights).write(out / f"rank-{rank}")
     trainer.max_grad_norm = 0.01
+    before = model.weights.fingerprint()
+    model.weights.shake(0.01)
+    shaken = model.weights.fingerprint()
+    model.weights.shake(0)
+    found["shakes"] = shaken != before == model.weights.fingerprint()
     found["second"] = trainer.update(batch, 1e-3)
     found["reference"] = trainer.score(batch.paths, reference=True).tolist()
     found["scores"] = trainer.score(batch.paths).tolist()

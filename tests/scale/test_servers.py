@@ -33,15 +33,21 @@ def test_a_killed_server_engine_or_stage_leaves_no_process_and_loses_no_step(ser
     training.kill(lambda each: each.pid == training.process.pid)
 
 
-def test_zero_3_ranks_keep_two_replicas_of_a_mixture_of_experts_on_their_weights(tmp_path, stage):
-    model = tiny.save(tmp_path / "model", "served-moe")
+def test_zero_3_ranks_keep_two_replicas_on_their_weights(served_folder, tmp_path, stage):
     changes = {"train__ranks": 2, "train__zero": 3, "sampler__replicas": 2, "precision": "bf16"}
-    run = begin(tmp_path / "run", model, **VLLM, **changes, train__learning_rate=5e-3)
+    run = begin(tmp_path / "run", served_folder, **VLLM, **changes, train__learning_rate=5e-3)
     training = stage(run)
     training.reach(1)
     assert sum(map(is_server, training.processes())) == 2
     assert training.process.wait(240) == 0 and not training.processes()
     assert max(step["mismatch"] for step in history(run)) < 0.05 and history(run)[-1]["kl"] > 0.1
+
+
+def test_a_reload_that_garbles_the_experts_is_caught_before_the_first_step(start, tmp_path):
+    """vLLM 0.32 does that on a CPU, even from the model's own files: it does not pack them again for its kernel."""
+    agent, _ = start(tiny.save(tmp_path, "served-moe"), **VLLM, precision="bf16")
+    with pytest.raises(TurncreditError, match="accepts new weights, but does not then sample as the trainer does"):
+        agent.serving.publish(0)
 
 
 @pytest.mark.parametrize(

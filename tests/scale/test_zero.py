@@ -22,8 +22,9 @@ each_setting = pytest.mark.parametrize(("zero", "case"), [run for run in RUNS if
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("zero")
-    for name in {case.model for case in CASES.values()}:
+    for name in {case.model for case in CASES.values()} - {"bf16"}:
         tiny.save(folder / name, name)
+    tiny.model().bfloat16().save_pretrained(tiny.save(folder / "bf16"))
     for name, case in CASES.items():
         found = cases.train(*cases.prepare(folder, case), folder / "alone" / name)
         (folder / "alone" / name / "rank-0.json").write_text(json.dumps(found))
@@ -57,7 +58,7 @@ def test_two_ranks_give_the_gradient_of_one_process(folder, zero, case):
 @each_run
 def test_both_ranks_report_the_numbers_of_one_process(folder, zero, case):
     found, alone = result(folder, zero, case), result(folder, "alone", case)
-    assert found == result(folder, zero, case, rank=1)
+    assert found == result(folder, zero, case, rank=1) and found["shakes"] and alone["shakes"]
     assert (found["start"], found["shares"]) == (alone["start"], alone["shares"])
     assert alone["first"]["kl"] == 0 < alone["second"]["kl"] and alone["second"]["grad_norm"] > 0.01
     for step in ("first", "second"):

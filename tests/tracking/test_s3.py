@@ -11,7 +11,7 @@ from services import forward, s3_client, serving
 from turncredit.errors import TurncreditError
 from turncredit.tracking import inputs
 from turncredit.tracking import s3 as s3_store
-from turncredit.tracking.bucket import PART_BYTES, parse
+from turncredit.tracking.bucket import PART_BYTES, parallel, parse
 from turncredit.tracking.s3 import MARKER, S3Store
 from turncredit.training.hub import fetch_model, pin_model
 
@@ -205,6 +205,19 @@ def test_an_object_that_is_replaced_while_it_is_read_is_refused(s3, put, through
     put("tasks/a.jsonl", b"old")
     with through(replace), pytest.raises(TurncreditError, match="changed while it was being read"):
         inputs.download(f"{s3}/tasks/", tmp_path, 100)
+
+
+def test_ranks_that_ask_for_a_model_together_fetch_it_once(s3, put, through):
+    put("model/config.json", b"{}")
+    fetched = []
+
+    def slow(send, method, path, body):
+        if path.endswith("config.json"):
+            fetched.append(time.sleep(0.3))
+        return send()
+
+    with through(slow):
+        assert len(set(parallel(fetch_model, [f"{s3}/model"] * 4))) == len(fetched) == 1
 
 
 def test_a_model_on_s3_is_pinned_cached_and_evicted(s3, put, tiny_folder):

@@ -47,6 +47,14 @@ def test_spare_rows_and_image_placeholders_are_never_sampled_and_the_trainer_agr
     assert decoder.score([path], 5.0, 100).tolist() == pytest.approx(replies[0].logprobs, abs=1e-4)
 
 
+@pytest.mark.parametrize(("name", "more"), [("qwen3-moe", []), ("qwen2.5-vl", []), ("llama", ["lm_head.weight"])])
+def test_an_export_is_named_and_shaped_as_the_models_files_with_a_tied_layer_twice(tmp_path, name, more):
+    load(tiny.save(tmp_path / "model", name)).export(tmp_path / "export")
+    stored, exported = (load_file(tmp_path / each / "model.safetensors") for each in ("model", "export"))
+    assert all(torch.equal(exported.pop(each), stored["model.embed_tokens.weight"]) for each in more)
+    torch.testing.assert_close(exported, stored, rtol=0, atol=0)
+
+
 def test_a_model_with_a_weight_missing_is_refused(tiny_folder, tmp_path):
     shutil.copytree(tiny_folder, tmp_path, dirs_exist_ok=True)
     weights = load_file(tiny_folder / "model.safetensors")

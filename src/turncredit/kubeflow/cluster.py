@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 POLL_SECONDS = 2.0
 OUTAGE_SECONDS = 300.0  # that the API server may be away for, as in an upgrade
 REMOVAL_SECONDS = 900.0
+OVERDUE = timedelta(minutes=2)
 
 
 class Cluster:
@@ -51,7 +53,7 @@ class Cluster:
         """Returns once its Pods have given their GPUs back."""
         _call(self._custom.delete_namespaced_custom_object, *self._jobs, name, propagation_policy="Background")
         deadline = time.monotonic() + REMOVAL_SECONDS
-        while self.job(name) or self.pods(name):
+        while self.job(name) or not all(map(_stranded, self.pods(name))):
             if time.monotonic() > deadline:
                 raise TurncreditError(f"the Pods of TrainJob {name} are still there after {REMOVAL_SECONDS:g} s")
             time.sleep(POLL_SECONDS)
@@ -61,6 +63,12 @@ class Cluster:
         options = {"container": NODE, "follow": True, "since_seconds": since_seconds, "_preload_content": False}
         for line in self._core.read_namespaced_pod_log(pod, self._namespace, **options):
             yield line.decode(errors="replace")
+
+
+def _stranded(pod: Object) -> bool:
+    """A Pod on a node that has died stays for as long as the node is listed."""
+    due = pod["metadata"].get("deletionTimestamp")
+    return bool(due) and datetime.now(UTC) > datetime.fromisoformat(due) + OVERDUE
 
 
 def _call(request: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

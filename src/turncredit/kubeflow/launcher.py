@@ -27,9 +27,10 @@ def on_nodes(run: Run, stage: str, nodes: str) -> None:
                 if run.store.has(stage):
                     break
                 cluster.create(job)
-                _follow(cluster, name, Watch(name, wanted.count, limits.schedule_seconds))
+                _follow(cluster, name, watch := Watch(name, wanted.count, limits.schedule_seconds))
             if not run.store.has(stage):
-                raise TurncreditError(f"TrainJob {name} lost a node {1 + limits.restarts} times (cluster.restarts)")
+                times = f"{1 + limits.restarts} times (cluster.restarts)"
+                raise TurncreditError(f"TrainJob {name} lost a node {times}; the last time, {watch.loss}")
         except TurncreditError as error:
             run.write_failure(stage, one_line(error))
             raise
@@ -61,7 +62,7 @@ def _follow(cluster: Cluster, name: str, watch: Watch) -> None:
                     relays[pod_name].start()
             state, before = watch.state(pods, cluster.job(name), time.monotonic()), state
             if state != before:
-                print(f"TrainJob {name} is {state}", flush=True)
+                print(f"TrainJob {name} is {state}" + f": {watch.loss}" * (state == "lost"), flush=True)
     finally:
         deadline = time.monotonic() + POLL_SECONDS
         for relay in relays.values():

@@ -28,8 +28,13 @@ def train_job(run: str, stage: str, config: Config, nodes: Nodes, launcher: Obje
     main = next(each for each in own["containers"] if each["name"] == "main")
     mounts = [each for each in main.get("volumeMounts", ()) if each["mountPath"] in _SHARED]
     labels = {"app.kubernetes.io/name": "turncredit", LABEL: name}
+    # A Profile's namespace would add a proxy, which takes over the ranks' connections and never ends.
+    unproxied = {"sidecar.istio.io/inject": "false"}
     template = {
-        "metadata": {"labels": labels, "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}},
+        "metadata": {
+            "labels": labels | unproxied,
+            "annotations": unproxied | {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+        },
         "spec": _having(own, "serviceAccountName", "imagePullSecrets", "securityContext")
         | {
             "nodeSelector": nodes.selector,

@@ -17,6 +17,7 @@ class Watch:
 
     def __init__(self, name: str, nodes: int, schedule_seconds: float) -> None:
         self._name, self._nodes, self._schedule_seconds = name, nodes, schedule_seconds
+        self.loss = "its Pod was deleted"
         self._seen: set[str] = set()
         self._admitted_at: float | None = None
         self._failed_at: float | None = None
@@ -36,6 +37,8 @@ class Watch:
         failed = conditions.get("Failed")
         self._failures = dict(_failures(live)) | self._failures
         if self._seen - {pod["metadata"]["uid"] for pod in live} and not failed:
+            reasons = (_conditions(pod, "True").get("DisruptionTarget") for pod in pods)
+            self.loss = next(filter(None, map(_said, reasons)), self.loss)
             return "lost"
         self._seen |= {pod["metadata"]["uid"] for pod in live}
         if self._failures or failed:

@@ -107,7 +107,8 @@ def _describe(config: Config, shape: Shape, layout: Layout, found: Estimate) -> 
         yield from _table(found.server, found.share * found.gpu)
         contexts = found.cache_tokens // config.rollout.max_context_tokens
         yield f"  Each replica's cache holds {found.cache_tokens:,} tokens, or {contexts} whole contexts."
-    yield f"Host       give each node --memory {ceil(found.host / GIB) + 8 * layout.ranks}Gi"
+    memory = ceil(found.host / GIB) + 8 * layout.ranks
+    yield f"Host       give each node --memory {memory}Gi, and {ceil(found.disk / GIB)} GiB of free disk"
 
 
 def _table(parts: Mapping[str, float], room: float) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
@@ -43,7 +42,6 @@ class Learner(Member):
         self.gpus = visible_gpus(config)
         self.layout = lay_out(config, purpose, self.gpus, team.nodes)
         self._uploads = ThreadPoolExecutor(1)
-        self._shaken = ExitStack()
 
     @cached_property
     def shape(self) -> Shape:
@@ -102,15 +100,8 @@ class Learner(Member):
 
     @everywhere
     def shake(self, amount: float) -> None:
-        """Stands noisy copies in for the working weights. An amount of 0 puts the real ones back."""
-        self._shaken.close()
-        if amount:
-            weights = self.model.weights
-            noisy = weights.snapshot()
-            for index, each in enumerate(noisy.values()):
-                random = torch.Generator(each.device).manual_seed(index)
-                each.add_(torch.empty_like(each).normal_(0, amount, generator=random))
-            self._shaken.enter_context(weights.replaced_by(noisy))
+        """An amount of 0 puts the real weights back."""
+        self.model.weights.shake(amount)
 
     @everywhere
     def working_weights(self) -> dict[str, Tensor]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from turncredit.config import Config
 from turncredit.stages.layout import Layout
+from turncredit.stages.parts import make_method
 
 if TYPE_CHECKING:
     from turncredit.training.shape import Shape
@@ -26,6 +27,7 @@ class Estimate:
     share: float  # of a GPU, which vLLM is given
     cache_tokens: int  # that each replica then has room for
     host: float  # of a node's own memory
+    disk: float
     gpu: float
 
     @property
@@ -68,7 +70,10 @@ def value_bytes(config: Config) -> int:
 def _estimate(shape: "Shape", config: Config, layout: Layout, gpu: float, zero: int | None) -> Estimate:
     train, width, ranks = config.train, value_bytes(config), layout.world
     split = ranks if zero == 3 else 1
-    weights = {"weights": shape.weights * width / split, "reference": shape.trainable * width / split * bool(train.kl)}
+    weights = {
+        "weights": shape.weights * width / split,
+        "reference": shape.trainable * width / split * bool(train.kl or "reference" in make_method(config).needs),
+    }
     # The fp32 master copy and Adam's two moments, and the fp32 gradient.
     optimiser = {"optimiser": 12 * shape.trainable / ranks, "gradients": 4 * shape.trainable / ranks}
     offloaded = {"none": {}, "optimiser": optimiser, "all": weights | optimiser}[train.offload]
@@ -98,4 +103,7 @@ def _estimate(shape: "Shape", config: Config, layout: Layout, gpu: float, zero: 
     # A checkpoint's copy on its way out, the final model as it is gathered, and the weights of servers that sleep.
     host = layout.ranks * (sum(offloaded.values()) + optimiser["optimiser"]) + 4 * shape.trainable
     host += len(layout.servers) * shape.weights * width * layout.shared
-    return Estimate(zero, resident, passing, server if layout.servers else {}, share, cache_tokens, host, gpu)
+    # The starting model in fp32; and a checkpoint's share with an export for the servers, or else the final model.
+    saving = layout.ranks * optimiser["optimiser"] + width * shape.trainable * bool(layout.servers)
+    disk = 4 * shape.weights + max(saving, 4 * shape.trainable)
+    return Estimate(zero, resident, passing, server if layout.servers else {}, share, cache_tokens, host, disk, gpu)

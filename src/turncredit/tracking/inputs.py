@@ -9,6 +9,8 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
+from filelock import FileLock
+
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
 from turncredit.tracking.bucket import Blob, Bucket, parse
@@ -50,13 +52,15 @@ def cached_model(uri: str, revision: str | None, patterns: Sequence[str]) -> Pat
     if revision and revision != found:
         raise TurncreditError(f"model: the files at {uri} have changed since they were pinned")
     cache = Path(os.environ.get("TURNCREDIT_CACHE", "~/.cache/turncredit")).expanduser() / "models"
-    if not (cache / found).is_dir():
-        cache.mkdir(parents=True, exist_ok=True)
-        _evict(cache)
-        with tempfile.TemporaryDirectory(dir=cache) as draft:
-            bucket.download(prefix, blobs, Path(draft, found))
-            with suppress(OSError):  # another Pod on this cache was quicker
-                Path(draft, found).rename(cache / found)
+    cache.mkdir(parents=True, exist_ok=True)
+    # Or each of a node's ranks would fetch a copy. The lock is the machine's own: a shared cache may have none.
+    with FileLock(Path(tempfile.gettempdir(), f"turncredit-{os.getuid()}-models.lock")):
+        if not (cache / found).is_dir():
+            _evict(cache)
+            with tempfile.TemporaryDirectory(dir=cache) as draft:
+                bucket.download(prefix, blobs, Path(draft, found))
+                with suppress(OSError):  # another Pod on this cache was quicker
+                    Path(draft, found).rename(cache / found)
     os.utime(cache / found)
     return cache / found
 

@@ -74,7 +74,7 @@ def load_model(reference: str, config: "Config", trainable: bool = True, zero: Z
 
     architecture = transformers.AutoConfig.from_pretrained(base_folder)
     # As stored, the files are mapped and not copied, so a node's ranks share one copy of them.
-    loaded = "auto" if zero else torch.float32 if trainable and not frozen else dtype
+    loaded = dtype if frozen or not trainable else "auto" if zero else torch.float32
     model, found = model_class(architecture).from_pretrained(
         base_folder, dtype=loaded, use_safetensors=True, output_loading_info=True
     )

@@ -66,6 +66,16 @@ class Weights:
         for name, weight in self.working.items():
             weight.copy_(self.master[name])
 
+    @torch.no_grad()
+    def shake(self, amount: float) -> None:
+        """Makes the working weights the master ones with noise added, the same on every rank. It copies no model."""
+        self.refresh()
+        for index, (name, weight) in enumerate(self.working.items() if amount else ()):
+            if name in self.master and weight.data_ptr() == self.master[name].data_ptr():  # as they are in fp32
+                weight.data = weight.data.clone()
+            random = torch.Generator(weight.device).manual_seed(index)
+            weight.add_(torch.empty_like(weight).normal_(0, amount, generator=random))
+
     def pieces(self) -> dict[str, Piece]:
         return {name: Piece(0, master, self.optimiser.state[master]) for name, master in self.master.items()}
 

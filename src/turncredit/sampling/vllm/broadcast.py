@@ -2,46 +2,23 @@
 
 import asyncio
 import base64
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
 from turncredit.envs.worker import Worker
 from turncredit.errors import one_line
 from turncredit.sampling.loop import together
 from turncredit.sampling.sampler import SamplerError
+from turncredit.sampling.vllm.communicator import Communicator
 
 if TYPE_CHECKING:
     from turncredit.sampling.vllm.sampler import VllmSampler
 
 JOIN_SECONDS = 100.0
-
-
-class Communicator:
-    """Rank 0 of an NCCL group that vLLM's workers join by its id."""
-
-    def __init__(self, size: int) -> None:
-        from torch.cuda import nccl
-
-        self._nccl, self._size = nccl, size
-        self.id: bytes = nccl.unique_id()
-        self._stream = torch.cuda.Stream()  # of its own, so that a checkpoint can be copied out while it hangs
-
-    def join(self) -> None:
-        with torch.cuda.stream(self._stream):
-            self._group = [self._nccl.init_rank(self._size, self.id, 0)]
-            self._nccl.all_reduce([torch.zeros(1, device="cuda")], comms=self._group)  # as each worker does
-        self._stream.synchronize()
-
-    def send(self, tensors: Sequence[Tensor]) -> None:
-        self._stream.wait_stream(torch.cuda.default_stream())
-        with torch.cuda.stream(self._stream):
-            for tensor in tensors:
-                self._nccl.broadcast([tensor.cuda().contiguous()], comms=self._group)
-        self._stream.synchronize()
 
 
 class Broadcast:
@@ -66,7 +43,8 @@ class Broadcast:
 
     async def _join(self) -> Communicator:
         *offsets, size = accumulate((offer.workers for offer in self._sampler.offers), initial=1)
-        communicator = Communicator(size)
+        with _explained():
+            communicator = Communicator(size)
         shared = {"nccl_unique_id_b64": base64.b64encode(communicator.id).decode(), "world_size": size, "packed": False}
         asked = [
             each.call("/init_weight_transfer_engine", {"init_info": shared | {"rank_offset": offset}}, repeatable=False)
@@ -77,10 +55,16 @@ class Broadcast:
 
     async def _beside(self, asked: Sequence[Coroutine[Any, Any, Any]], own: Callable[[], None], seconds: float) -> None:
         """The servers answer only once this side has done its half."""
-        try:
-            await asyncio.wait_for(together(*asked, self._thread.run(own)), seconds)
-        except (TimeoutError, RuntimeError) as error:
-            cause = f"it took over {seconds:g} s" if isinstance(error, TimeoutError) else one_line(error)
-            raise SamplerError(
-                f"sending weights to vLLM by NCCL failed: {cause}; try sampler.transfer: disk"
-            ) from error
+        with _explained():
+            try:
+                await asyncio.wait_for(together(*asked, self._thread.run(own)), seconds)
+            except TimeoutError:
+                raise SamplerError(f"it took over {seconds:g} s") from None
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise SamplerError(f"sending weights by NCCL failed: {one_line(error)}; try sampler.transfer: disk") from error
