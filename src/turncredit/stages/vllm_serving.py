@@ -65,7 +65,10 @@ class VllmServing(Serving):
             learner.free_memory()
         servers: dict[str, Callable[[], str | None]] = dict.fromkeys(settings.urls, lambda: None)
         if not servers:
-            launch = Launch(needs, self._memory_share(), self._sleeps, wants_broadcast, settings.arguments)
+            # Threads that outnumber the cores spend their time waiting for one another.
+            sharers = len(layout.servers) * (2 if config.train.staleness and not plays else 1)
+            threads = 0 if learner.gpus else max(1, torch.get_num_threads() // sharers)
+            launch = Launch(needs, self._memory_share(), self._sleeps, wants_broadcast, settings.arguments, threads)
             servers = self._servers.start(base, launch, layout.servers)
         if not plays:
             learner.fingerprint()  # while they start

@@ -27,6 +27,7 @@ class Launch:
     sleeps: bool
     takes_broadcasts: bool
     arguments: Sequence[str]
+    threads: int = 0  # on a CPU; 0 takes every core
 
 
 class Server:
@@ -38,7 +39,7 @@ class Server:
         self._cause = self._ending = ""
         self._process = tether.start(
             command(model, launch, len(gpus), host, port),
-            env=environment(gpus),
+            env=environment(gpus) | ({"OMP_NUM_THREADS": str(launch.threads)} if launch.threads else {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
@@ -85,6 +86,7 @@ def command(model: str, launch: Launch, gpus: int, host: str, port: int) -> list
         words += ["--tensor-parallel-size", str(gpus), "--gpu-memory-utilization", f"{launch.memory_share:.2f}"]
     else:  # there, a request with a seed crashes the engine if its prompt is read in chunks
         words += ["--enforce-eager", "--no-enable-chunked-prefill"]
+        words += ["--block-size", "32"]  # only whole blocks are cached, and its default is 128 tokens
     words += ["--enable-sleep-mode"] * launch.sleeps
     words += ["--weight-transfer-config", '{"backend": "nccl"}'] * launch.takes_broadcasts
     return [*words, *launch.arguments]
