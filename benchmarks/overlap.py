@@ -6,6 +6,8 @@ import statistics
 import time
 from random import Random
 
+import torch
+
 from turncredit.config import Config
 from turncredit.envs import Environment, Message, Outcome, Task
 from turncredit.envs.tasks import TaskStream
@@ -50,14 +52,14 @@ def measure(sampler: str, staleness: int, steps: int) -> float:
     with Agent(MODEL, config, "rl") as agent:
         agent.chat.stop_ids |= {agent.chat.encode(word)[0] for word in STOPS}
         feed = Feed(agent, TaskStream([Task(str(key)) for key in range(1000)], 0))
-        for step in range(2 + steps):
+        for step in range(1 + steps):
             began = time.perf_counter()
             agent.serving.publish(step)
             forest = feed.take(step)
             sampled = time.perf_counter()
             tokens = agent.update(forest, step, LEARNING_RATE)["packed_tokens"]
             rows.append((sampled - began, time.perf_counter() - sampled, tokens, TASKS - len(forest.groups)))
-    waiting, training, tokens, dropped = map(statistics.mean, zip(*rows[2:], strict=True))  # after two to warm up
+    waiting, training, tokens, dropped = map(statistics.mean, zip(*rows[1:], strict=True))  # after one to warm up
     rate = 3600 / (waiting + training)
     print(
         f"staleness {staleness}: {rate:.0f} steps an hour; a step waits {waiting:.1f} s, trains {training:.1f} s "
@@ -70,8 +72,12 @@ def measure(sampler: str, staleness: int, steps: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sampler", choices=["local", "vllm"], default="vllm")
-    parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument(
+        "--threads", type=int, default=1, help="for the trainer; one leaves the sampler a core of its own"
+    )
     options = parser.parse_args()
+    torch.set_num_threads(options.threads)
     plain, overlapped = (measure(options.sampler, staleness, options.steps) for staleness in (0, 1))
     print(f"ratio {overlapped / plain:.2f}")
 
