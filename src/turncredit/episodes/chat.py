@@ -23,13 +23,17 @@ class Parsed:
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, stop_ids: Collection[int] = (), options: Mapping[str, Any] = {}) -> None:
+    def __init__(
+        self, tokenizer: Any, stop_ids: Collection[int] = (), options: Mapping[str, Any] = {}, turns: int = 0
+    ) -> None:
+        """`turns` is how many the episodes under way may hold. Each is in every later prompt, so its text is cached."""
         self._tokenizer = tokenizer
         self._template = Template(tokenizer, options)
         self.dialect = self._template.dialect
         self.foreign_calls = self._template.foreign_calls  # it has a call syntax, but none of our dialects
-        self._encode = lru_cache(maxsize=4096)(self._encode_pieces)
-        self._inert_message = lru_cache(maxsize=4096)(self._make_inert)  # each is in every later prompt of its episode
+        cached = lru_cache(maxsize=4096 + 2 * turns)
+        self._encode = cached(self._encode_pieces)
+        self._inert_message = cached(self._make_inert)
 
         added = {token.content: (index, token.special) for index, token in tokenizer.added_tokens_decoder.items()}
         markup = str(tokenizer.chat_template) + "".join(self.dialect.think + self.dialect.tags)

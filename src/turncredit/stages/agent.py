@@ -1,5 +1,6 @@
 """A model in its environment: everything that sampling, crediting and updating need, wired from a config."""
 
+import gc
 from collections.abc import Coroutine, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ from turncredit.training.batch import build_batch
 from turncredit.training.hub import banned_ids, fetch_model, load_chat, load_tokenizer
 from turncredit.training.packing import TokenPath
 
+# Between collections. At Python's 700, walking prompts that are about to be freed takes a sixth of the loop's time.
+YOUNG_OBJECTS = 20_000
+
 
 class Agent:
     """Use it in a `with` block, which stops its servers and cancels the episodes still being played."""
@@ -35,6 +39,8 @@ class Agent:
         self.method = make_method(config)
         self.staleness = config.train.staleness if purpose == "rl" else 0
         with ExitStack() as parts:
+            parts.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(YOUNG_OBJECTS)
             self.loop = Loop(background=bool(self.staleness) or config.sampler.name == "vllm")
             parts.callback(self.loop.close)
             self.learner = (team or Team()).create(Learner, model, config, purpose)

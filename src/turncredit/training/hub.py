@@ -113,4 +113,5 @@ def load_chat(folder: Path, tokenizer: Any, config: "Config") -> Chat:
     """Only the stop tokens are taken from `generation_config.json`. Its top-k and penalties never apply."""
     path = _with_base(folder, "generation_config.json")
     stops = json.loads(path.read_text()).get("eos_token_id") if path.is_file() else None
-    return Chat(tokenizer, [stops] if isinstance(stops, int) else stops or [], config.rollout.template_options)
+    stop_ids, rollout = [stops] if isinstance(stops, int) else stops or [], config.rollout
+    return Chat(tokenizer, stop_ids, rollout.template_options, rollout.concurrency * rollout.max_turns)
