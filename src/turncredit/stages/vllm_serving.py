@@ -159,9 +159,10 @@ class VllmServing(Serving):
         far = self._gaps(shaken)
         self.wake()
         adapter = self._send()
-        near = np.maximum(near, self._gaps(self._probe(adapter, LONG_PROBE)))
+        restored = self._gaps(self._probe(adapter, LONG_PROBE))
         self.wake()
-        for replica, follows in zip(self.sampler.replicas, near < far / 2, strict=True):
+        following = (np.maximum(near, restored) < far / 2) & (restored <= learner.config.train.max_mismatch)
+        for replica, follows in zip(self.sampler.replicas, following, strict=True):
             if not follows:
                 sent = "an adapter" if self._lora_rank else "new weights"
                 raise replica.error(f"accepts {sent}, but does not then sample as the trainer does")
