@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -44,6 +44,10 @@ class Weights:
     def optimiser(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.master.values(), fused=True)
 
+    @cached_property
+    def _copies(self) -> ExitStack:
+        return ExitStack()
+
     def backward(self, loss: Tensor) -> None:
         """Adds to the gradient. The losses of all packs and ranks are summed."""
         loss.backward()
@@ -68,11 +72,13 @@ class Weights:
 
     @torch.no_grad()
     def shake(self, amount: float) -> None:
-        """Makes the working weights the master ones with noise added, the same on every rank. It copies no model."""
+        """Makes the working weights the master ones with noise added, the same on every rank."""
+        self._copies.close()
         self.refresh()
-        for index, (name, weight) in enumerate(self.working.items() if amount else ()):
-            if name in self.master and weight.data_ptr() == self.master[name].data_ptr():  # as they are in fp32
-                weight.data = weight.data.clone()
+        # In fp32 they may be the master weights themselves. In bf16 there is no need, and no room, for a copy.
+        if amount and any(each.dtype == torch.float32 for each in self.working.values()):
+            self._copies.enter_context(self.replaced_by(self.snapshot()))
+        for index, weight in enumerate(self.working.values() if amount else ()):
             random = torch.Generator(weight.device).manual_seed(index)
             weight.add_(torch.empty_like(weight).normal_(0, amount, generator=random))
 

@@ -43,7 +43,6 @@ class ZeroWeights(Weights):
     def __init__(self, model: Any, dtype: torch.dtype, device: torch.device, zero: Zero) -> None:
         deepspeed = _import_deepspeed()
         self._model, self._device, self.partitioned = model, device, zero.stage == 3
-        self.master = {}  # DeepSpeed has them; see `pieces`
         self._trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
         exact = {name: each.data for name, each in self._trained.items()}
         root, settings = _Root(model), _settings(zero, dtype, sum(each.numel() for each in exact.values()))
