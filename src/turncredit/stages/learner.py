@@ -79,6 +79,11 @@ class Learner(Member):
         )
 
     @everywhere
+    def load(self) -> None:
+        """Now, and on every rank at once."""
+        _ = self.trainer
+
+    @everywhere
     def fingerprint(self) -> str:
         return self.trainer.weights.fingerprint()
 

@@ -57,7 +57,7 @@ class LocalServing(Serving):
         self._learner, self._loop, config = learner, loop, learner.config
         overlaps = learner.purpose == "rl" and bool(config.train.staleness)
         if learner.purpose != "play":
-            learner.fingerprint()  # which loads the model on every rank
+            learner.load()
         apart = overlaps or (learner.purpose == "rl" and learner.model.weights.partitioned)
         self._model = load_model(learner.reference, config, trainable=False) if apart else learner.model
         self.sampler = LocalSampler(self._model.decoder, config.rollout.cache_tokens, waves=not overlaps)

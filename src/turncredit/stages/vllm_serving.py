@@ -61,7 +61,7 @@ class VllmServing(Serving):
         can_broadcast = bool(learner.gpus) and not (plays or layout.shared or self._lora_rank)
         wants_broadcast = can_broadcast and settings.transfer != "disk"
         if self._sleeps and not plays:
-            learner.fingerprint()  # loaded first, since vLLM measures the memory that is free
+            learner.load()  # first, since vLLM measures the memory that is free
             learner.free_memory()
         servers: dict[str, Callable[[], str | None]] = dict.fromkeys(settings.urls, lambda: None)
         if not servers:
@@ -71,7 +71,7 @@ class VllmServing(Serving):
             launch = Launch(needs, self._memory_share(), self._sleeps, wants_broadcast, settings.arguments, threads)
             servers = self._servers.start(base, launch, layout.servers)
         if not plays:
-            learner.fingerprint()  # while they start
+            learner.load()  # while they start
         self._loop.wait(self.sampler.connect(servers, needs))
 
         if wants_broadcast and all(offer.takes_broadcasts for offer in self.sampler.offers):
