@@ -5,7 +5,7 @@ SCALE_TESTS ?= tests/scale
 # A script that is called as `SCRIPT IMAGE.tar... -- COMMAND`. docs/architecture.md says what it must provide.
 CLUSTER ?= ../shared/platform/one-node-cluster.sh
 
-.PHONY: install demo test test-scale test-cluster lint bench pipelines images
+.PHONY: install demo test test-real test-scale test-cluster lint bench pipelines images
 
 install: .venv/installed
 
@@ -20,6 +20,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+test-real: install
+	$(BIN)/pytest tests/real
 
 test-scale: .venv/scale $(VLLM)/installed
 	TURNCREDIT_VLLM_PYTHON=$(abspath $(VLLM))/bin/python $(BIN)/pytest $(SCALE_TESTS)

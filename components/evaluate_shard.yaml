@@ -91,7 +91,7 @@ deploymentSpec:
           \        records = {role: evaluate_shard(opened, role, Shard.parse(shard))\
           \ for role in roles.split()}\n        pod.show(opened, records, metrics,\
           \ summary)\n\n"
-        image: turncredit-cuda:0.3.0
+        image: turncredit-cuda:0.4.0
 pipelineInfo:
   name: evaluate-shard
 root:

@@ -230,7 +230,7 @@ deploymentSpec:
           \        plan[\"rollout_shards\"] = shard_names(min(shards, settings.rollout.tasks))\n\
           \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
           \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
-        image: turncredit-cpu:0.3.0
+        image: turncredit-cpu:0.4.0
 pipelineInfo:
   name: prepare
 root:

@@ -86,7 +86,7 @@ deploymentSpec:
           \ turncredit.kubeflow.launcher import on_nodes\n\n            on_nodes(opened,\
           \ \"sft\", nodes)\n        pod.show(opened, {\"sft\": sft(opened)}, metrics,\
           \ summary)\n\n"
-        image: turncredit-cuda:0.3.0
+        image: turncredit-cuda:0.4.0
 pipelineInfo:
   name: sft
 root:

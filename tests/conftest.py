@@ -2,6 +2,7 @@ import os
 import shutil
 import uuid
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -16,7 +17,7 @@ os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "AWS_EC2_METADATA_DISABLED": 
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-collect_ignore = ["cluster", "scale"]  # make test-cluster and make test-scale
+collect_ignore = ["cluster", "scale", "real"]  # each has a make target
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +26,13 @@ def tiny_folder(tmp_path_factory):
     import tiny
 
     return tiny.save(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not os.environ.get("TURNCREDIT_TEST_DATA"):
+        pytest.skip("TURNCREDIT_TEST_DATA does not name a folder of public data")
+    return Path(os.environ["TURNCREDIT_TEST_DATA"])
 
 
 @pytest.fixture

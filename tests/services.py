@@ -112,7 +112,10 @@ def serving(answer, tls=None):
 
         do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = do_HEAD = respond
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()

@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-grpo-860e8b0961
+  name: turncredit-grpo-df43b27b2f
 spec:
   description: Trains a tool-using agent by GRPO, and promotes it if it beats the
     champion on held-out tasks.
-  displayName: turncredit-grpo-860e8b0961
+  displayName: turncredit-grpo-df43b27b2f
   pipelineName: turncredit-grpo
   pipelineSpec:
     components:
@@ -1850,7 +1850,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.3.0
+            defaultValue: turncredit-cuda:0.4.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -1861,7 +1861,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.3.0
+            defaultValue: turncredit-cpu:0.4.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING

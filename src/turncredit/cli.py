@@ -3,14 +3,17 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from turncredit.credentials import scrub
 from turncredit.errors import TurncreditError, one_line
 
 if TYPE_CHECKING:
@@ -45,7 +48,24 @@ def _parser() -> Parser:
 
     add = command("run", _run, "run a pipeline on this machine", _config_options)
     add("--out", metavar="DIR", help="the run's folder or s3:// URI; the same one resumes (default: runs/CONFIG)")
-    add = command("doctor", _doctor, "estimate a config's GPU memory, and say what to change", _config_options)
+    add = command("init", _init, "write a starter environment, its tasks and a config")
+    add("folder", metavar="DIR", nargs="?", default=".", help="where to put them (default: .)")
+    add("--mcp", action="store_true", help="with the tools behind an MCP server")
+    add = command("evaluate", _evaluate, "score a model on a config's tasks", _config_options)
+    add("--model", help="a folder, a hub name, s3://, models:/NAME@ALIAS, or a name at --url (default: the config's)")
+    add("--url", help="an OpenAI-compatible endpoint, as in http://HOST:8000/v1; its key is TURNCREDIT_ENDPOINT_KEY")
+    add("--all", action="store_true", help="play every task, as for a benchmark (default: the held-out ones)")
+    add("--limit", type=int, metavar="N", help="the most tasks to play (default: evaluate.tasks, or none with --all)")
+    add("--samples", type=int, default=1, metavar="K", help="episodes of each task, for pass@K (default: 1)")
+    add("--out", type=Path, metavar="DIR", help="where to keep evaluation.json and the episodes")
+    add("--json", action="store_true", help="print the result as JSON")
+    add = command("replay", _replay, "score recorded tool calls in an environment, with no model", _config_options)
+    add(
+        "file", type=Path, metavar="FILE", help='one episode a line: {"task": KEY, "turns": [[CALL, ...], "text", ...]}'
+    )
+    add("--metrics", action="store_true", help="also print the environment's own metrics")
+    add = command("doctor", _doctor, "check a config's tasks, tools, services and GPU memory", _config_options)
+    add("--only", choices=["environment", "memory"], help="make only these checks")
     add("--gpus", type=int, default=1, help="for a training stage, over all its nodes (default: 1)")
     add("--gpu-memory", type=float, default=80, metavar="GIB", help="of each GPU (default: 80)")
     add = command("compile", _compile, "write the pipelines, the components and the Pipeline objects", _site_options)
@@ -132,12 +152,72 @@ def _doctor(options: Options) -> int:
         raise TurncreditError("--gpus should be at least 1, and --gpu-memory from 1 to 10,000 GiB")
     config = read_config(options.config, options.set)
 
-    from turncredit.kubeflow.nodes import spread
-    from turncredit.stages.doctor import diagnose
+    failed = False
+    if options.only != "memory":
+        from turncredit.stages.examine import examine
 
-    diagnosis = diagnose(config, *spread(config, options.gpus), options.gpu_memory * 2**30)
-    print(*diagnosis.lines, sep="\n")
-    return int(not diagnosis.fits)
+        for check, verdict, text in examine(config):
+            print(f"{check:<10} {verdict}: {_printable(text)}", flush=True)
+            failed |= verdict == "FAILED"
+    if options.only != "environment":
+        from turncredit.kubeflow.nodes import spread
+        from turncredit.stages.doctor import diagnose
+
+        diagnosis = diagnose(config, *spread(config, options.gpus), options.gpu_memory * 2**30)
+        print(*diagnosis.lines, sep="\n")
+        failed |= not diagnosis.fits
+    return int(failed)
+
+
+def _init(options: Options) -> None:
+    from turncredit.stages.starter import write_starter
+
+    print(*write_starter(Path(options.folder), options.mcp), sep="\n")
+    print(f"\nNext: cd {shlex.quote(options.folder)} && turncredit doctor config.yaml && turncredit run config.yaml")
+
+
+def _evaluate(options: Options) -> None:
+    from turncredit.stages.sources import read_config
+
+    if options.samples < 1 or (options.limit is not None and options.limit < 1):
+        raise TurncreditError("--samples and --limit should be at least 1")
+    if options.url and not (options.model and re.fullmatch(r"https?://[^\s@]+", options.url)):
+        raise TurncreditError("--url should be as in http://HOST:8000/v1, with no password in it, and needs --model")
+    chosen = [f"model={json.dumps(options.model, ensure_ascii=False)}"] if options.model else []
+    config = read_config(options.config, options.set + chosen)
+
+    from turncredit.evaluation.scorecard import scorecard_rows
+    from turncredit.stages.assess import assess
+
+    with redirect_stdout(sys.stderr):  # where what the tools print cannot spoil the result
+        card = assess(config, options.url, options.samples, options.all, options.limit, options.out)
+    if options.json:
+        print(scrub(json.dumps(card, indent=2)))
+        return
+    times = "once" if card["samples"] == 1 else f"{card['samples']} times"
+    tasks = f"{card['tasks']} {'held-out ' * card['held_out']}tasks of {card['env']}"
+    print(f"{card['model']} on {tasks}, {times} each at temperature {card['temperature']:g}, with 95% intervals")
+    seen = [("Not a fair test", f"it was trained on {card['trained_on']} of these tasks")] * bool(card["trained_on"])
+    for name, text in (*scorecard_rows(card), *seen):
+        print(_printable(f"  {name:<20} {text}"))
+
+
+def _replay(options: Options) -> int:
+    from turncredit.stages.replay import replay
+    from turncredit.stages.sources import read_config
+
+    failed, output = False, sys.stdout
+    with redirect_stdout(sys.stderr):
+        for result in replay(read_config(options.config, options.set), options.file):
+            failed |= "error" in result
+            shown = {key: value for key, value in result.items() if key != "metrics" or options.metrics}
+            print(json.dumps(shown), file=output)
+    return int(failed)
+
+
+def _printable(text: str) -> str:
+    """A task or a tool may have written it, and a terminal would obey its control characters."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _site(options: Options) -> "Site":
@@ -199,18 +279,10 @@ def _schedule(options: Options) -> None:
 
 
 def _lineage(options: Options) -> None:
-    uri = options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
-    if not uri:
-        raise TurncreditError("set MLFLOW_TRACKING_URI or --tracking-uri; a local run's is sqlite:///DIR/mlflow.db")
-    if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists():
-        raise TurncreditError(f"there is no MLflow store at {uri}")  # MLflow would make one
-
-    from mlflow import MlflowClient
-
     from turncredit.tracking.lineage import chain, describe
-    from turncredit.tracking.tracker import reaching
+    from turncredit.tracking.tracker import existing, reaching
 
-    client = MlflowClient(uri, uri)
+    client = existing(options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"))
     with reaching(client):
         links = chain(client, options.model)
     print(json.dumps(links, indent=2) if options.json else "\n".join(describe(links)))

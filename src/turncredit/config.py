@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from turncredit.errors import TurncreditError
+from turncredit.seeds import digest
 
 MAX_CONFIG_BYTES = 1_000_000
 MAX_CONFIG_VALUES = 100_000
@@ -29,6 +30,7 @@ Amount = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)]
 Positive = Annotated[Amount, Field(gt=0)]
 Share = Annotated[Amount, Field(le=1)]
 Text = Annotated[str, Field(min_length=1)]
+Url = Annotated[str, Field(pattern=r"^https?://[^\s@]+$")]
 
 
 class Section(BaseModel):
@@ -41,9 +43,25 @@ class Section(BaseModel):
         return {} if settings is None else settings
 
 
+class JudgeConfig(Section):
+    url: Url
+    model: Text
+    rubric: Text = "Score 1 if the assistant did what was asked, correctly, and 0 if it did not."
+    success: Share = 1.0
+    request: dict[str, JsonValue] = {}
+
+
 class EnvConfig(Section):
     name: Text
     data: Text | None = None
+    columns: dict[Text, Text] = {}
+    only: dict[Text, list[JsonValue]] = {}
+    split_by: Text | None = None
+    reward: Text | None = None
+    score: Text | None = None
+    judge: JudgeConfig | None = None
+    calls_per_second: Positive | None = None
+    code: dict[str, str] = {}  # the text of each .py file that the config names, so that it travels with the run
     options: dict[str, JsonValue] = {}
     held_out: Annotated[Positive, Field(lt=1)] = 0.2
     timeout_seconds: Positive = 60.0
@@ -72,7 +90,7 @@ class SamplerConfig(Section):
     memory_share: Annotated[Positive, Field(le=1)] | None = None
     transfer: Literal["auto", "nccl", "disk"] = "auto"
     arguments: list[Text] = []
-    urls: list[Annotated[str, Field(pattern=r"^https?://[^\s@]+$")]] = []
+    urls: list[Url] = []
     folder: Text | None = None
     startup_seconds: Positive = 1200.0
     timeout_seconds: Positive = 900.0
@@ -97,6 +115,8 @@ class CreditConfig(Section):
 
 
 class SftConfig(Section):
+    data: Text | None = None
+    columns: dict[Text, Text] = {}
     steps: Whole = 0
     tasks: Count = 8
     samples: Count = 1
@@ -138,6 +158,8 @@ class LoraConfig(Section):
 class EvaluateConfig(Section):
     tasks: Count = 200
     temperature: Amount = 0.0
+    requests: Count = 16
+    request: dict[str, JsonValue] = {}
 
 
 class MlflowConfig(Section):
@@ -149,6 +171,7 @@ class MlflowConfig(Section):
 
 class GuardConfig(Section):
     data: Text | None = None
+    columns: dict[Text, Text] | None = None
     env: Text | None = None
     options: dict[str, JsonValue] | None = None
     margin: Share = 0.02
@@ -187,12 +210,15 @@ class Config(Section):
         """A guard set is played in the run's own environment, unless it names another."""
         guard = self.guards[name]
         own = guard.env in (None, self.env.name)
-        options = guard.options if guard.options is not None else self.env.options if own else {}
-        return self.env.model_copy(update={"name": guard.env or self.env.name, "data": guard.data, "options": options})
+        shared = self.env.model_dump(include={"timeout_seconds", "retries", "calls_per_second", "code"})
+        env = self.env if own else EnvConfig(name=guard.env or "", **shared)
+        given = guard.model_dump(include={"options", "columns"}, exclude_none=True)
+        return env.model_copy(update=given | {"data": guard.data, "only": {}})
 
     def flat(self) -> dict[str, Any]:
-        """Every setting, by its dotted key."""
-        return dict(flatten(self.model_dump(mode="json")))
+        """Every setting, by its dotted key. A file's text stands as its digest."""
+        digests = {f"env.code.{file}": digest(text)[:12] for file, text in self.env.code.items()}
+        return dict(flatten(self.model_dump(mode="json"))) | digests
 
 
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:

@@ -5,7 +5,7 @@ import pytest
 
 from scripted import call, play, rollout
 from turncredit.envs.orders import REMEDIES, Orders
-from turncredit.envs.tasks import split
+from turncredit.envs.snapshot import split
 from turncredit.evaluation.metrics import describe
 
 FACTS = {"order": 123, "item": "lamp", "status": "shipped", "request": "Please undo order 123."}

@@ -29,6 +29,8 @@ def test_a_forest_comes_back_whole_with_its_sharing(forest, tmp_path):
     write_forest(forest, tmp_path / "forest")
     loaded = read_forest(tmp_path / "forest")
     (group,) = loaded.groups
+    for episode in (each for group in forest.groups for each in (*group.episodes, *group.branches)):
+        episode.seconds = 0  # left out, so that a run's files repeat
     assert asdict(loaded) == asdict(forest)
     assert group.branches[0].turns[0] is group.episodes[0].turns[0] is group.branches[0].turns[1].parent
     stored = json.loads(gzip.decompress((tmp_path / "forest").read_bytes()).splitlines()[1])
@@ -52,8 +54,8 @@ def test_a_cut_file_is_refused(forest, tmp_path):
 
 
 def test_a_later_format_is_refused_by_its_number(tmp_path):
-    (tmp_path / "forest").write_bytes(gzip.compress(b'{"kind": "forest", "format": 2}\n'))
-    with pytest.raises(TurncreditError, match="has format 2, and this release reads 1"):
+    (tmp_path / "forest").write_bytes(gzip.compress(b'{"kind": "forest", "format": 3}\n'))
+    with pytest.raises(TurncreditError, match="has format 3, and this release reads up to 2"):
         read_forest(tmp_path / "forest")
 
 

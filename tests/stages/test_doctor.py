@@ -22,7 +22,7 @@ def doctor(tmp_path, capsys):
         shape = dict(zip(names, SIZES[size], strict=True))
         transformers.Qwen3Config(**shape, num_key_value_heads=8).save_pretrained(tmp_path)
         sets = [f"--set=model={tmp_path}", "--set=train.activation_tokens=null", "--set=sampler.name=vllm"]
-        code = main(["doctor", "demo", *sets, *shlex.split(options)])
+        code = main(["doctor", "demo", "--only=memory", *sets, *shlex.split(options)])
         printed = capsys.readouterr()
         return code, printed.out + printed.err
 

@@ -58,8 +58,8 @@ def test_retrainings_follow_the_champion_and_a_worse_one_is_not_promoted(
     add_tasks("tasks/week-2.jsonl", range(80, 160))
     second = begin(f"{s3}/runs/2", tiny_folder, **weekly)
     torch.testing.assert_close(weights(second.start), weights(first.trained), rtol=0, atol=0)
-    assert len(first.tasks("training") + first.tasks("held_out")) == 80  # its snapshot has not moved
-    assert len(second.tasks("training") + second.tasks("held_out")) == 160
+    assert len([*first.tasks("training"), *first.tasks("held_out")]) == 80  # its snapshot has not moved
+    assert len([*second.tasks("training"), *second.tasks("held_out")]) == 160
     assert finish(second)["promoted"] and champion(client, name) == "2"
 
     worse = finish(begin(f"{s3}/runs/3", tiny_folder, **weekly | {"env__options__backwards": "true"}))

@@ -1,23 +1,40 @@
 """Environments: the tools, the task and the reward."""
 
+from turncredit.envs.attempt import Attempt, Step, exact
 from turncredit.envs.base import Environment, Outcome, Result
-from turncredit.envs.orders import Orders
 from turncredit.envs.outages import Unavailable
+from turncredit.envs.prompted import Prompted, State
 from turncredit.envs.tools import ToolError, tool
 from turncredit.episodes.forest import Call, Image, Message, Task
 
-ENVIRONMENTS = {"orders": Orders}
+# By name, so that each one's libraries load only if it is used.
+ENVIRONMENTS = {
+    "orders": "turncredit.envs.orders:Orders",
+    "prompts": "turncredit.envs.prompted:Prompted",
+    "mcp": "turncredit.envs.mcp:Mcp",
+    "bfcl": "turncredit.envs.benchmarks.bfcl:Bfcl",
+    "ftrl": "turncredit.envs.benchmarks.ftrl:Ftrl",
+    "toolhop": "turncredit.envs.benchmarks.toolhop:ToolHop",
+    "math": "turncredit.envs.benchmarks.math:Math",
+    "code": "turncredit.envs.benchmarks.code:Code",
+    "appworld": "turncredit.envs.benchmarks.appworld:AppWorld",
+}
 
 __all__ = [
     "ENVIRONMENTS",
+    "Attempt",
     "Call",
     "Environment",
     "Image",
     "Message",
     "Outcome",
+    "Prompted",
     "Result",
+    "State",
+    "Step",
     "Task",
     "ToolError",
     "Unavailable",
+    "exact",
     "tool",
 ]

@@ -4,23 +4,24 @@ import asyncio
 import copy
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
+from turncredit.deadline import within
+from turncredit.envs.attempt import Attempt, Scorer, Step
 from turncredit.envs.base import Environment, Outcome, Result
-from turncredit.envs.outages import is_outage, is_safe_to_retry
-from turncredit.envs.tools import ToolError, check_schemas, misfit
+from turncredit.envs.outages import EnvironmentFailure, is_outage, is_safe_to_retry
+from turncredit.envs.pace import Pace
+from turncredit.envs.tools import ToolError, check_schemas
 from turncredit.envs.worker import Worker
 from turncredit.episodes.forest import Call, Message, Task
 from turncredit.errors import one_line
+from turncredit.sandbox import SandboxError
 
 FIRST_RETRY_SECONDS = 0.5
-
-
-class EnvironmentFailure(Exception):
-    """The episode cannot go on or be scored, and the model is not to blame."""
 
 
 @dataclass(frozen=True)
@@ -29,59 +30,107 @@ class Driver:
     options: dict[str, Any]
     timeout_seconds: float
     retries: int
+    reward: Scorer | None = None  # these two take the place of the environment's own
+    score: Scorer | None = None
+    pace: Pace | None = None
 
-    @contextmanager
-    def instance(self) -> Iterator["Instance"]:
+    @property
+    def scores(self) -> bool:
+        return bool(self.score) or self.environment.provides("score")
+
+    def lanes(self, wanted: int) -> int:
+        """How many episodes may be played at once."""
+        return min(wanted, self.environment.max_episodes or wanted)
+
+    @asynccontextmanager
+    async def instance(self) -> AsyncIterator["Instance"]:
         worker = Worker()
+        instance = Instance(self, worker)
         try:
-            yield Instance(self, worker)
+            yield instance
         finally:
-            worker.close()
+            try:
+                await instance.close()
+            finally:
+                worker.close()
 
 
 class Instance:
-    """One episode's environment. It comes to be through `open` or `copy`."""
+    """One episode's environment. It comes to be through `open` or `restore`."""
 
-    env: Environment
+    attempt: Attempt
 
     def __init__(self, driver: Driver, worker: Worker) -> None:
         self._driver, self._worker = driver, worker
 
+    @property
+    def env(self) -> Environment:
+        return self.attempt.env
+
     async def open(self, task: Task) -> tuple[list[Message], list[dict[str, Any]]]:
         """Returns the opening messages and the tools."""
         # Copies, since an environment may well keep its state in the task's own lists and dicts.
-        task, options = copy.deepcopy((task, self._driver.options))
-        self.env = await self.run("setup", lambda: self._driver.environment(task, **options))
-        tools = await self.run("tools", lambda: check_schemas(self.env.tools))
-        opening = await self.run("start", self.env.start)
+        own, options = copy.deepcopy((task, self._driver.options))
+        env = await self.run("setup", lambda: self._driver.environment(own, **options))
+        self.attempt = Attempt(own, (), (), env)
+        if env.provides("open_episode"):
+            await self.run("setup", env.open_episode)
+        tools = await self.run("tools", lambda: check_schemas(env.tools, strict=not env.provides("check_call")))
+        opening = await self.run("start", env.start)
         if not (isinstance(opening, Sequence) and opening and all(isinstance(each, Message) for each in opening)):
             raise EnvironmentFailure("start must return a list of Message objects")
+        self.attempt = replace(self.attempt, opening=tuple(opening))
         return list(opening), tools
 
-    async def copy(self, original: Environment) -> None:
-        self.env = await self.run("fork", original.fork)
+    async def saved(self) -> Attempt:
+        """The episode as it stands, for any number of instances to go on from."""
+        return await self._forked(self.attempt)
+
+    async def restore(self, saved: Attempt) -> None:
+        self.attempt = await self._forked(saved)
+
+    async def close(self) -> None:
+        if "attempt" in vars(self) and self.env.provides("close_episode"):
+            with suppress(EnvironmentFailure):  # the episode has its result, or a failure of its own
+                await self.run("close_episode", self.env.close_episode)
 
     async def step(self, calls: Sequence[Call], answer: str) -> list[Message]:
         """Plays one reply. Calls run in the order written. No messages back means that the user has left."""
         if calls:
-            results = [await self._call(call) for call in calls]
+            heard = [await self._call(call) for call in calls]
             if self.env.provides("end_turn"):
                 await self.run("end_turn", self.env.end_turn)
-            return results
-        message = await self.run("respond", lambda: self.env.respond(answer))
-        if not isinstance(message, str | Message | None):
-            raise EnvironmentFailure(f"respond must return text, a Message or None, not {type(message).__name__}")
-        return [] if message is None else [Message("user", message) if isinstance(message, str) else message]
+        else:
+            message = await self.run("respond", lambda: self.env.respond(answer))
+            if not isinstance(message, str | Message | None):
+                raise EnvironmentFailure(f"respond must return text, a Message or None, not {type(message).__name__}")
+            heard = [] if message is None else [Message("user", message) if isinstance(message, str) else message]
+        self.attempt = replace(self.attempt, steps=(*self.attempt.steps, Step(answer, calls, heard)))
+        return heard
 
     async def score(self) -> float | None:
-        score = await self.run("score", self.env.score) if self.env.provides("score") else None
-        return None if score is None else _finite("score", score)
+        if not self._driver.scores:
+            return None
+        scorer = self._driver.score
+        score = await self.run("score", lambda: scorer(self.attempt) if scorer else self.env.score())
+        return None if score is None else _finite("score", score.reward if isinstance(score, Outcome) else score)
 
     async def outcome(self) -> Outcome:
-        outcome = await self.run("outcome", self.env.outcome)
-        if not isinstance(outcome, Outcome):
-            raise EnvironmentFailure(f"outcome must return an Outcome, not {type(outcome).__name__}")
-        return Outcome(_finite("reward", outcome.reward), bool(outcome.success))
+        """A reward function that returns a number shapes the reward, and leaves success to the environment."""
+        own, scorer = None, self._driver.reward
+        if self.env.provides("outcome") or not scorer:
+            own = await self.run("outcome", self.env.outcome)
+            if not isinstance(own, Outcome):
+                raise EnvironmentFailure(f"outcome must return an Outcome, not {type(own).__name__}")
+        found = await self.run("reward", lambda: scorer(replace(self.attempt, outcome=own))) if scorer else own
+        if not isinstance(found, Outcome):
+            reward = _finite("reward", found)
+            found = Outcome(reward, own.success if own else reward >= 1)
+        metrics = {**(own.metrics if own else {}), **found.metrics}
+        if bad := [name for name in metrics if not re.fullmatch(r"[\w.@-]{1,60}", str(name))]:
+            raise EnvironmentFailure(f"a metric's name may hold letters, digits and _.@-, but one is {bad[0]!r:.80}")
+        numbers = {str(name): _finite(f"metric {name}", value) for name, value in metrics.items()}
+        return Outcome(_finite("reward", found.reward), bool(found.success), numbers)
 
     async def run(self, what: str, step: Callable[[], Any]) -> Any:
         try:
@@ -91,12 +140,20 @@ class Instance:
         except Exception as error:
             raise EnvironmentFailure(f"{what} failed: {one_line(error)}") from error
 
+    async def _forked(self, attempt: Attempt) -> Attempt:
+        return replace(attempt, env=await self.run("fork", attempt.env.fork))
+
     async def _call(self, call: Call) -> Message:
-        call.invalid = call.invalid or misfit(call, self.env.tools)
+        try:
+            call.invalid = call.invalid or self.env.check_call(call)
+        except Exception as error:
+            raise EnvironmentFailure(f"checking a call failed: {one_line(error)}") from error
         if call.invalid:
             return Message("tool", f"Error: {call.invalid}", name=call.name[:80])
+        pace = self._driver.pace
         try:
-            result = Result.of(await self._retrying(f"tool {call.name}", lambda: self.env.call(copy.deepcopy(call))))
+            value = await self._retrying(f"tool {call.name}", lambda: self.env.call(copy.deepcopy(call)), pace)
+            result = Result.of(value)
             return Message("tool", result.text, tuple(result.images), call.name)
         except EnvironmentFailure:
             raise
@@ -107,22 +164,27 @@ class Instance:
             call.failure = one_line(error)
             return Message("tool", f"Error: {call.failure}", name=call.name)
 
-    async def _retrying(self, what: str, step: Callable[[], Any]) -> Any:
+    async def _retrying(self, what: str, step: Callable[[], Any], pace: Pace | None = None) -> Any:
+        """Each try first waits for its turn, off the clock."""
         attempt = 0
         while True:
+            if pace:
+                await pace.wait()
             limit = asyncio.timeout(self._driver.timeout_seconds)
             try:
-                async with limit:
+                async with within(limit):
                     value = await self._worker.run(step)
                     return await value if inspect.isawaitable(value) else value
             except asyncio.CancelledError:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
                 raise EnvironmentFailure(f"{what} was cancelled") from None
+            except SandboxError as error:
+                raise EnvironmentFailure(one_line(error)) from error
             except Exception as error:
                 if limit.expired():
                     raise EnvironmentFailure(f"{what} took over {self._driver.timeout_seconds:g} s") from None
-                if isinstance(error, ToolError) or not is_outage(error):
+                if isinstance(error, ToolError | EnvironmentFailure) or not is_outage(error):
                     raise
                 if attempt == self._driver.retries or not is_safe_to_retry(error):
                     raise EnvironmentFailure(f"{what} is unavailable: {one_line(error)}") from error

@@ -3,6 +3,10 @@
 import socket
 
 
+class EnvironmentFailure(Exception):
+    """The episode cannot go on or be scored, and the model is not to blame."""
+
+
 class Unavailable(Exception):
     """A service did nothing, through no fault of the model. The call is retried, then the episode is left out."""
 

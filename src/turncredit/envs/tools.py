@@ -2,13 +2,14 @@
 
 import inspect
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import jsonschema
 from pydantic import TypeAdapter, validate_call
 from pydantic.json_schema import GenerateJsonSchema
+from referencing import Registry
 
 from turncredit.episodes.forest import Call
 from turncredit.errors import TurncreditError
@@ -21,8 +22,12 @@ class ToolError(Exception):
     """A tool's own refusal. The model reads the message, and the episode goes on."""
 
 
+class SchemaError(TurncreditError, ValueError):
+    """A ValueError too, so that pydantic reports it with the row that it is in."""
+
+
 def tool(method: Function) -> Function:
-    """Offers a method to the model. Its docstring and type annotations become the schema."""
+    """Offers a method or a function to the model. Its docstring and type annotations become the schema."""
     method.__dict__["is_tool"] = True
     return method
 
@@ -55,48 +60,72 @@ def schemas_of(environment: type, base: type) -> list[Schema]:
             raise TurncreditError(f"a tool cannot be named {name!r}, which {base.__name__} uses itself")
         if not inspect.isfunction(method):
             raise TurncreditError(f"the tool {name!r} must be an ordinary method, which takes self")
-        function = {"name": name, "description": inspect.getdoc(method) or "", "parameters": _parameters(method)}
-        schemas.append({"type": "function", "function": function})
+        schemas.append(schema_of(name, method, hidden=list(inspect.signature(method).parameters)[:1]))
     return schemas
 
 
-def _parameters(method: Any) -> Schema:
-    schema = TypeAdapter(method).json_schema(schema_generator=_PlainSchema)
-    itself = next(iter(inspect.signature(method).parameters))
-    del schema["properties"][itself]
-    schema["required"].remove(itself)
+def schema_of(name: str, function: Any, hidden: Collection[str]) -> Schema:
+    schema = TypeAdapter(function).json_schema(schema_generator=_PlainSchema)
+    schema["properties"] = {key: value for key, value in schema["properties"].items() if key not in hidden}
+    schema["required"] = [key for key in schema.get("required", []) if key not in hidden]
     if not schema["additionalProperties"]:
         del schema["additionalProperties"]  # `misfit` takes this as the default
-    definitions = schema.pop("$defs", {})
+    described = {"name": name, "description": inspect.getdoc(function) or "", "parameters": _flat(schema)}
+    return {"type": "function", "function": described}
+
+
+def plain_schema(schema: Schema) -> Schema:
+    """Another program's schema, without the titles that would cost tokens in every prompt."""
+
+    def untitled(node: Schema) -> Schema:
+        is_schema = isinstance(node.get("title"), str) and node.keys() & {"type", "anyOf", "$ref", "enum"}
+        return {key: value for key, value in node.items() if not (key == "title" and is_schema)}
+
+    return _flat(json.loads(json.dumps(schema), object_hook=untitled))
+
+
+def wrapped(tools: Iterable[Schema]) -> list[Schema]:
+    """Published files often leave out the wrapper around each function."""
+    return check_schemas([t if "function" in t else {"type": "function", "function": t} for t in tools], strict=False)
+
+
+def _flat(schema: Schema) -> Schema:
+    definitions = schema.get("$defs", {})
 
     def inline(node: Schema) -> Any:
-        name = node.pop("$ref", "").rpartition("/")[2]
+        name = node.pop("$ref").removeprefix("#/$defs/") if isinstance(node.get("$ref"), str) else None
         return json.loads(json.dumps(definitions[name]), object_hook=inline) | node if name else node
 
     try:
-        flat: Schema = json.loads(json.dumps(schema), object_hook=inline)
-    except RecursionError:  # a type that contains itself has no flat form
-        return schema | {"$defs": definitions}
+        flat: Schema = json.loads(json.dumps({k: v for k, v in schema.items() if k != "$defs"}), object_hook=inline)
+    except (RecursionError, KeyError):  # a type that contains itself has no flat form
+        return schema
     return flat
 
 
-def check_schemas(tools: Sequence[Schema]) -> list[Schema]:
+def check_schemas(tools: Sequence[Schema], strict: bool = True) -> list[Schema]:
+    """Unless `strict`, calls will not be held to the parameters, so those need not be JSON Schema."""
     for each in tools:
-        if not isinstance(each.get("function", {}).get("name"), str):
-            raise TurncreditError('each schema must look like {"type": "function", "function": {"name": ...}}')
+        if not (isinstance(each.get("function"), dict) and isinstance(each["function"].get("name"), str)):
+            raise SchemaError('each schema must look like {"type": "function", "function": {"name": ...}}')
         try:
-            _validator(json.dumps(each["function"].get("parameters", {})))
+            if strict:
+                _validator(json.dumps(each["function"].get("parameters", {})))
         except jsonschema.SchemaError as error:
             where = ".".join(map(str, [each["function"]["name"], *error.absolute_path]))
-            raise TurncreditError(f"{where} is not JSON Schema: {error.message}") from None
+            raise SchemaError(f"{where} is not JSON Schema: {error.message}") from None
     return list(tools)
+
+
+def unknown(call: Call, names: Container[str]) -> str | None:
+    return None if call.name in names else f"there is no tool named {call.name[:80]!r}"
 
 
 def misfit(call: Call, tools: Sequence[Schema]) -> str | None:
     """Why this call must not run, in words for the model."""
     offered = {each["function"]["name"]: each["function"].get("parameters", {}) for each in tools}
-    if call.name not in offered:
-        return f"there is no tool named {call.name[:80]!r}"
+    if refusal := unknown(call, offered):
+        return refusal
     try:
         error = jsonschema.exceptions.best_match(_validator(json.dumps(offered[call.name])).iter_errors(call.arguments))
     except RecursionError:
@@ -111,4 +140,4 @@ def _validator(text: str) -> jsonschema.Draft202012Validator:
 
     schema = {"additionalProperties": False} | json.loads(text, object_hook=allow_null)
     jsonschema.Draft202012Validator.check_schema(schema)
-    return jsonschema.Draft202012Validator(schema)
+    return jsonschema.Draft202012Validator(schema, registry=Registry())  # which fetches no $ref that a server names

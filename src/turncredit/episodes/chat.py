@@ -84,17 +84,29 @@ class Chat:
         spans = [Span(label, *edges[index : index + 2]) for index, (_, label) in enumerate(labelled)]
         return Parsed(text, answer, calls, spans)
 
-    def write(self, prompt: Sequence[int], reply: str | Sequence[Call]) -> list[int]:
-        """The ids of a whole reply that a teacher wrote: an answer, or calls."""
-        stop = self._end_of_turn
+    def label(self, turn: Turn, prompt: Sequence[int]) -> str:
+        """Fills in what the turn's reply says, and returns its answer."""
+        parsed = self.parse(prompt, turn.reply)
+        turn.text, turn.calls, turn.spans = parsed.text, parsed.calls, parsed.spans
+        return parsed.answer
+
+    def write(
+        self, prompt: Sequence[int], reply: str | Sequence[Call], preface: str = "", thought: str = ""
+    ) -> list[int]:
+        """The ids of a whole reply that a teacher wrote: an answer, or calls. A `preface` goes before calls."""
+        stop, (opener, closer) = self._end_of_turn, self.dialect.think
         if isinstance(reply, str):
             text = self._inert(reply)
         else:
-            calls = [Call(call.name, self._inert(call.arguments)) for call in reply]
+            calls = [Call(*self._inert([call.name, call.arguments])) for call in reply]
             text = self.dialect.separator.join(map(self.dialect.write, calls))
+            if preface.strip() and self.dialect.takes_preface:
+                text = f"{self._inert(preface.strip())}\n{text}"
             stop = self._call_stops[0] if self.dialect.results_need_calls else stop
         if self._opens_reasoning(prompt):
-            text = f"\n{self.dialect.think[1]}\n\n{text}"
+            text = f"{self._inert(thought.strip())}\n{closer}\n\n{text}"
+        elif thought.strip() and self._template.takes_reasoning and closer not in self.decode(prompt[-8:]):
+            text = f"{opener}{self.dialect.thought_heading}{self._inert(thought.strip())}\n{closer}\n\n{text}"
         return [*self._encode(text), stop]
 
     def encode(self, text: str) -> list[int]:

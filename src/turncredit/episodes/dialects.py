@@ -18,6 +18,8 @@ class Dialect:
     separator = "\n"
     stops: tuple[str, ...] = ()
     results_need_calls = False  # whether the template shows tool results only after a structured call
+    takes_preface = True  # whether a call is still found after text
+    thought_heading = "\n"
 
     def write(self, call: Call) -> str:
         return f"{self.tags[0]}\n{_dumps({'name': call.name, 'arguments': call.arguments})}\n{self.tags[1]}"
@@ -60,6 +62,7 @@ class Llama(Dialect):
 
     separator = "; "
     stops = ("<|eom_id|>",)
+    takes_preface = False
     _START = re.compile(r'[\s;]*((?:<\|python_tag\|>)?\s*)(?=\{\s*"(?:name|type"\s*:\s*"function)")')
 
     def write(self, call: Call) -> str:
@@ -83,6 +86,7 @@ class Gemma(Dialect):
     separator = ""
     stops = ("<|tool_response>",)
     results_need_calls = True
+    thought_heading = "thought\n"
     _QUOTE = '<|"|>'
 
     def write(self, call: Call) -> str:

@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 from turncredit.episodes.forest import Call, Episode, Forest, Group, Image, Message, Span, Task, Turn
 from turncredit.errors import TurncreditError, one_line
 
-FORMAT = 1
+FORMAT = 2  # in 1, an episode had no metrics
 EPISODES = "episodes.jsonl.gz"  # its name in a stage's artifact
 Row = dict[str, Any]
 Item = TypeVar("Item", bound=Hashable)
 
 
 def check_format(what: object, found: object, known: int) -> None:
-    if found != known:
-        raise TurncreditError(f"{what} has format {found}, and this release reads {known}; upgrade turncredit")
+    if found not in range(1, known + 1):
+        raise TurncreditError(f"{what} has format {found}, and this release reads up to {known}; upgrade turncredit")
 
 
 def write_forest(forest: Forest, path: Path) -> None:
@@ -57,7 +57,8 @@ def _encode(group: Group) -> Row:
         return vars(message) | {"images": _number(images, message.images)}
 
     def episode(episode: Episode) -> Row:
-        return vars(episode) | {"turns": _number(turns, episode.turns)}
+        stored = {key: value for key, value in vars(episode).items() if key != "seconds"}
+        return stored | {"turns": _number(turns, episode.turns)}
 
     def turn(turn: Turn) -> Row:
         return vars(turn) | {
@@ -70,7 +71,7 @@ def _encode(group: Group) -> Row:
         }
 
     return {
-        "task": vars(group.task),
+        "task": group.task.stored,
         "opening": [message(each) for each in group.opening],
         "tools": group.tools,
         "episodes": [episode(each) for each in group.episodes],

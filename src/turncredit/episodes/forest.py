@@ -21,6 +21,15 @@ class Task:
     key: str  # decides the side of the held-out split, so it must never change
     data: dict[str, Any] = field(default_factory=dict)
     stratum: str = ""  # batches are balanced over strata
+    where: str = field(default="", compare=False, repr=False)  # its file and line, until it is stored
+
+    @property
+    def name(self) -> str:
+        return f"task {self.key!r}" + (f" ({self.where})" if self.where else "")
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return {"key": self.key, "data": self.data, "stratum": self.stratum}
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,14 @@ class Turn:
     origin: Origin = "policy"
     evidence: dict[str, Any] = field(default_factory=dict)  # what a credit method gathered, as JSON values
 
+    @classmethod
+    def after(cls, history: Sequence["Turn"], prompt: list[int], tokens: list[int]) -> "Turn":
+        """A teacher's turn, until a sampler says otherwise."""
+        parent = history[-1] if history else None
+        kept = shared_length(parent.path(), prompt) if parent else 0
+        asked = parent.user_turn + any(message.role == "user" for message in parent.observations) if parent else 0
+        return cls(parent, kept, prompt[kept:], tokens, [], user_turn=asked, origin="teacher")
+
     @property
     def reply(self) -> list[int]:
         return self.prefill + self.tokens
@@ -127,6 +144,8 @@ class Episode:
     success: bool = False
     end: End = "finished"
     error: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)  # the environment's own
+    seconds: float = 0.0  # by the clock, while it shared the sampler with others. It is not stored.
 
 
 @dataclass(eq=False)

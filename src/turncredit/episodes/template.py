@@ -69,7 +69,7 @@ class Template:
         self.native_tools = bool(native)
         self.foreign_calls = not native and "A probe." in self._probe([_USER], [_TOOL])
         self.dialect: Dialect = (native or DIALECTS)[0]
-        self._takes_reasoning = _REASONING in answered + called
+        self.takes_reasoning = _REASONING in answered + called
 
     def render(self, history: Sequence[Message | Hole], tools: Sequence[Entry]) -> list[str | Hole]:
         """The prompt for the next reply, as text and holes in turn."""
@@ -102,7 +102,7 @@ class Template:
         entry: Entry = {"role": "assistant", "content": _mark(item)}
         if self.dialect.results_need_calls and isinstance(following, Message) and following.role == "tool":
             entry = _calling(Call(_mark(item)))
-        if item.reasons and self._takes_reasoning:
+        if item.reasons and self.takes_reasoning:
             entry["reasoning_content"] = _REASONING
         elif item.reasons:
             entry["content"] = _REASONING.join(self.dialect.think) + entry["content"]

@@ -10,6 +10,7 @@ def describe(forest: Forest) -> dict[str, float]:
     episodes = list(forest.episodes())
     turns = [turn for episode in episodes for turn in episode.turns]
     calls = [call for turn in turns for call in turn.calls]
+    own = {name for episode in episodes for name in episode.metrics}
     return {
         "success": _mean(episode.success for episode in episodes),
         "reward": _mean(episode.reward for episode in episodes if episode.reward is not None),
@@ -21,7 +22,7 @@ def describe(forest: Forest) -> dict[str, float]:
         "valid_calls": _mean(call.invalid is None for call in calls),
         "failed_calls": _mean(call.failure is not None for call in calls),
         "reply_tokens": _mean(len(turn.tokens) for turn in turns),
-    }
+    } | {f"env/{name}": _mean(e.metrics[name] for e in episodes if name in e.metrics) for name in sorted(own)}
 
 
 def first_error(forest: Forest) -> str | None:

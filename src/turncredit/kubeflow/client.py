@@ -16,13 +16,14 @@ import kfp
 from kfp_server_api import ApiException
 from urllib3.exceptions import HTTPError
 
-from turncredit.config import config_text, load_config
+from turncredit.config import config_text
 from turncredit.credentials import scrub
 from turncredit.errors import TurncreditError, one_line
 from turncredit.kubeflow.compiler import compile_one
 from turncredit.kubeflow.cron import kfp_cron
 from turncredit.kubeflow.pipelines import PIPELINES
 from turncredit.kubeflow.site import Site
+from turncredit.stages.sources import read_config
 from turncredit.tracking.store import is_s3
 
 # Parameters reach a Pod on its command line, twice over.
@@ -47,11 +48,11 @@ class Server:
 
 def config_inputs(source: str, overrides: Sequence[str]) -> dict[str, str]:
     """A file travels as text, since no Pod can read it. An S3 URI is read again by each run."""
-    text = shlex.join(overrides) if is_s3(source) else config_text(load_config(source, overrides), every_key=False)
+    text = shlex.join(overrides) if is_s3(source) else config_text(read_config(source, overrides), every_key=False)
     if scrub(text) != text:
         raise TurncreditError("the config holds a credential, which Kubeflow would show; put it in the tools' Secret")
     if len(text.encode()) > MAX_INLINE_BYTES:
-        raise TurncreditError(f"the config is over {MAX_INLINE_BYTES:,} bytes; put it on S3 and give its URI")
+        raise TurncreditError(f"the config and its .py files are over {MAX_INLINE_BYTES:,} bytes; put them on S3")
     if not is_s3(source):
         escaped = re.sub(r'"(?:[^"\\]|\\.)*"', lambda string: _MACROS.sub(_escape, string[0]), text)
         return {"config": escaped}

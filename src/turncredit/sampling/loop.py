@@ -2,9 +2,10 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -64,6 +65,18 @@ async def together(*works: Coroutine[Any, Any, Result]) -> list[Result]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def in_lanes(work: Callable[[Item], Awaitable[Result]], items: Sequence[Item], lanes: int) -> list[Result]:
+    """The results in order, with at most `lanes` under way at once."""
+    waiting, results = iter(enumerate(items)), {}
+
+    async def lane() -> None:
+        for place, item in waiting:
+            results[place] = await work(item)
+
+    await together(*(lane() for _ in range(min(lanes, len(items)))))
+    return [results[place] for place in range(len(items))]
 
 
 async def first(*works: Coroutine[Any, Any, Result]) -> Result:

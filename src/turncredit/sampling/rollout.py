@@ -3,18 +3,20 @@
 import asyncio
 import copy
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from weakref import WeakKeyDictionary
 
 from turncredit.config import RolloutConfig
-from turncredit.envs import Environment
-from turncredit.envs.driver import Driver, EnvironmentFailure, Instance
+from turncredit.envs import Attempt
+from turncredit.envs.driver import Driver, Instance
+from turncredit.envs.outages import EnvironmentFailure
 from turncredit.episodes.chat import Chat
-from turncredit.episodes.forest import End, Episode, Forest, Fork, Group, Origin, Task, Turn, shared_length
+from turncredit.episodes.forest import Episode, Forest, Fork, Group, Origin, Task, Turn
 from turncredit.errors import TurncreditError
+from turncredit.sampling.episode import Setup, open_group, play_episode
 from turncredit.sampling.loop import first, together
 from turncredit.sampling.sampler import Request, Sample, Sampler
 from turncredit.sampling.shard import WHOLE, Shard
@@ -23,9 +25,6 @@ from turncredit.seeds import derive_seed
 
 # Far above any tokenizer's average, so a result this long cannot fit, and is not worth tokenising.
 CHARACTERS_PER_TOKEN = 64
-
-
-_Setup = Callable[[Instance], Awaitable[None]]
 
 
 @dataclass(eq=False)
@@ -52,8 +51,8 @@ class Rollout:
     keep_states: bool = False  # copy the environment before each turn, so that a fork need not replay
 
     def __post_init__(self) -> None:
-        self._states: WeakKeyDictionary[Turn, Environment] = WeakKeyDictionary()
-        self._lanes = asyncio.Semaphore(self.config.concurrency)  # over all the batches that are under way
+        self._states: WeakKeyDictionary[Turn, Attempt] = WeakKeyDictionary()
+        self._lanes = asyncio.Semaphore(self.driver.lanes(self.config.concurrency))  # over all batches under way
 
     async def play(
         self,
@@ -87,7 +86,7 @@ class Rollout:
             if cutoff and counts[play.group] == samples:
                 cutoff.group_done()
 
-        playing = self._run_all([(play, partial(self._open, play.group)) for play in plays], keep)
+        playing = self._run_all([(play, partial(open_group, play.group)) for play in plays], keep)
         await (first(playing, cutoff.reached()) if cutoff else playing)
         for play in filter(ended.__contains__, plays):
             play.group.episodes.append(ended[play])
@@ -96,7 +95,7 @@ class Rollout:
     async def fork(self, forks: Sequence[Fork], seed: int) -> list[list[Episode]]:
         if self.driver.environment.forking == "never" and any(fork.act for fork in forks):
             raise TurncreditError(f"{self.driver.environment.__name__} cannot be forked")
-        jobs: list[tuple[_Play, _Setup]] = []
+        jobs: list[tuple[_Play, Setup]] = []
         for index, fork in enumerate(forks):
             turn = fork.episode.turns[fork.turn]
             history = turn.lineage()[:-1]
@@ -112,7 +111,7 @@ class Rollout:
         episodes = (ended[play] for play, _ in jobs)
         return [[next(episodes) for _ in range(fork.count)] for fork in forks]
 
-    async def _run_all(self, jobs: Sequence[tuple[_Play, _Setup]], keep: Callable[[_Play, Episode], None]) -> None:
+    async def _run_all(self, jobs: Sequence[tuple[_Play, Setup]], keep: Callable[[_Play, Episode], None]) -> None:
         pending = iter(jobs)
 
         async def lane() -> None:
@@ -124,40 +123,18 @@ class Rollout:
 
         await together(*(lane() for _ in range(min(len(jobs), self.config.concurrency))))
 
-    async def _run(self, play: _Play, setup: _Setup, sample: Sample) -> Episode:
-        episode = Episode(play.turns)
+    async def _run(self, play: _Play, setup: Setup, sample: Sample) -> Episode:
         if not play.act:
             replied = await self._reply(play, None, sample)
-            episode.end = "context_full" if replied is None else "max_turns"
-            return episode
-        try:
-            with self.driver.instance() as instance:
-                await setup(instance)
-                episode.end = await self._converse(play, instance, sample)
-                if episode.turns:  # a task too long to start has no reward, and is no outage either
-                    outcome = await instance.outcome()
-                    episode.reward, episode.success = outcome.reward, outcome.success
-        except EnvironmentFailure as failure:
-            episode.end, episode.error = "error", f"task {play.group.task.key!r}: {failure}"
-        return episode
+            return Episode(play.turns, end="context_full" if replied is None else "max_turns")
 
-    async def _converse(self, play: _Play, instance: Instance, sample: Sample) -> End:
-        env = instance.env
-        while len(play.turns) < play.max_turns:
+        async def speak(instance: Instance) -> str | None:
             answer = await self._reply(play, instance, sample)
-            if answer is None:
-                return "context_full"
-            turn = play.turns[-1]
-            if self.keep_states and env.forking == "copy":
-                self._states[turn] = await instance.run("fork", env.fork)
-            # A cut reply is played too: a right answer that ends at the limit keeps its reward.
-            turn.observations = await instance.step(turn.calls, answer)
-            turn.score = await instance.score()
-            if turn.stop == "length":
-                return "truncated"
-            if env.done or not turn.observations:
-                return "finished"
-        return "max_turns"
+            if answer is not None and self.keep_states and instance.env.forking == "copy":
+                self._states[play.turns[-1]] = await instance.saved()
+            return answer
+
+        return await play_episode(self.driver, play.group.task, play.turns, play.max_turns, setup, speak)
 
     async def _reply(self, play: _Play, instance: Instance | None, sample: Sample) -> str | None:
         """Adds a turn to `play`, and returns its answer text; or None if the context has no room for one."""
@@ -175,32 +152,20 @@ class Rollout:
         if room < 1:
             return None
 
-        kept = shared_length(parent.path(), prompt) if parent else 0
-        turn = Turn(parent, kept, prompt[kept:], given, [], origin="teacher")
+        turn = Turn.after(play.turns, prompt, given)
         if not (given and given[-1] in self.chat.stop_ids):
             reply = await sample(Request(prompt + given, room, play.temperature, seed, self.chat.stop_ids))
             turn.prefill, turn.tokens, turn.logprobs = given, reply.tokens, reply.logprobs
             turn.version, turn.stop, turn.origin = reply.version, reply.stop, play.origin
-        parsed = self.chat.parse(prompt, turn.reply)
-        turn.text, turn.calls, turn.spans = parsed.text, parsed.calls, parsed.spans
-        turn.user_turn = parent.user_turn + any(message.role == "user" for message in heard) if parent else 0
         play.turns.append(turn)
-        return parsed.answer
-
-    async def _open(self, group: Group, instance: Instance) -> None:
-        start = await instance.open(group.task)
-        if not group.opening:
-            group.opening, group.tools = start
-        elif start != (group.opening, group.tools):
-            name = type(instance.env).__name__
-            raise TurncreditError(f"{name} started task {group.task.key!r} in two ways; derive the start from the task")
+        return self.chat.label(turn, prompt)
 
     async def _restore(self, group: Group, turn: Turn, instance: Instance) -> None:
         """Puts the environment as it was just before `turn`."""
         if turn in self._states:
-            await instance.copy(self._states[turn])
+            await instance.restore(self._states[turn])
             return
-        await self._open(group, instance)
+        await open_group(group, instance)
         for number, earlier in enumerate(turn.lineage()[:-1], 1):
             answer = self.chat.parse(earlier.path()[: -len(earlier.reply)], earlier.reply).answer
             if await instance.step(copy.deepcopy(earlier.calls), answer) != earlier.observations:

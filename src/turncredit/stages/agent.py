@@ -34,8 +34,11 @@ YOUNG_OBJECTS = 20_000
 class Agent:
     """Use it in a `with` block, which stops its servers and cancels the episodes still being played."""
 
-    def __init__(self, model: str, config: Config, purpose: Purpose = "play", team: Team | None = None) -> None:
-        self.config = config
+    def __init__(
+        self, model: str, config: Config, purpose: Purpose = "play", team: Team | None = None, sharers: int = 1
+    ) -> None:
+        """`sharers` is how many such agents may be using the tools at once."""
+        self.config, self._sharers = config, sharers
         self.method = make_method(config)
         self.staleness = config.train.staleness if purpose == "rl" else 0
         with ExitStack() as parts:
@@ -113,7 +116,9 @@ class Agent:
 
     def _rollout(self, env: EnvConfig) -> Rollout:
         keep_states = "fork" in self.method.needs
-        return Rollout(make_driver(env), self.chat, self.serving.sampler, self.config.rollout, keep_states)
+        return Rollout(
+            make_driver(env, self._sharers), self.chat, self.serving.sampler, self.config.rollout, keep_states
+        )
 
 
 @dataclass

@@ -29,10 +29,8 @@ def _names(store: Store, stage: str) -> list[str]:
 def _read(store: Store, name: str) -> dict[str, Any]:
     with store.fetch(name, MANIFEST) as folder:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_text())
-    if (found := manifest.pop("format")) == 1:  # which is its own one part
-        return manifest | {"parts": {name: None}}
-    check_format(store.uri(name), found, FORMAT)
-    return manifest
+    check_format(store.uri(name), manifest.pop("format"), FORMAT)
+    return {"parts": {name: None}} | manifest  # in format 1, it is its own one part
 
 
 class Checkpoints:

@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from itertools import chain, takewhile
 from pathlib import Path
 
 from turncredit.config import Config
-from turncredit.envs.driver import Driver, EnvironmentFailure
+from turncredit.envs.driver import Driver
+from turncredit.envs.outages import EnvironmentFailure
 from turncredit.episodes.chat import Chat
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
-from turncredit.stages.datasets import TaskSet
+from turncredit.stages.conversations import imitation, tools_of
+from turncredit.stages.datasets import CONVERSATIONS, TaskSet
 from turncredit.stages.layout import check_scale
 from turncredit.stages.parts import make_method
 from turncredit.training.hub import context_limit, load_chat, load_tokenizer
@@ -24,10 +27,18 @@ def check_fit(config: Config, driver: Driver) -> None:
     check_scale(config)
     if "fork" in needs and environment.forking == "never":
         raise TurncreditError(f"method {config.method} forks episodes, and {name} cannot be forked")
-    if "turn_scores" in needs and not environment.provides("score"):
-        raise TurncreditError(f"method {config.method} needs a score for each turn, and {name} has no score method")
-    if config.sft.steps and not environment.provides("demonstrate"):
-        raise TurncreditError(f"sft.steps is {config.sft.steps}, and {name} has no demonstrate method")
+    if "turn_scores" in needs and not driver.scores:
+        raise TurncreditError(
+            f"method {config.method} needs a score for each turn, and {name} has no score method or env.score"
+        )
+    if config.sft.steps and not (config.sft.data or environment.provides("demonstrate")):
+        raise TurncreditError(f"sft.steps is {config.sft.steps}, and {name} has no demonstrate method; set sft.data")
+    if config.sft.data and not config.sft.steps:
+        raise TurncreditError("sft.data is set, and sft.steps is 0")
+    check_cache(config)
+
+
+def check_cache(config: Config) -> None:
     if config.sampler.name == "local" and config.rollout.cache_tokens < config.rollout.max_context_tokens:
         raise TurncreditError("rollout.cache_tokens must be at least rollout.max_context_tokens")
 
@@ -45,28 +56,33 @@ def check_context(config: Config, folder: Path) -> None:
         )
 
 
-def try_tasks(config: Config, sets: Iterable[TaskSet], chat: Chat) -> None:
+def try_tasks(config: Config, sets: Mapping[str, TaskSet], chat: Chat) -> None:
     """Starts as many tasks as time allows, so that a bad row is met while its file can still be corrected."""
-    by_driver: dict[int, tuple[TaskSet, list[Task]]] = {}
-    for each in sets:
-        by_driver.setdefault(id(each.driver), (each, []))[1].extend(each.tasks)
+    by_driver: dict[int, list[TaskSet]] = {}
+    for each in (each for side, each in sets.items() if side != CONVERSATIONS):
+        by_driver.setdefault(id(each.driver), []).append(each)
 
     async def in_turn() -> None:
-        for each, tasks in by_driver.values():
-            await _try(config, each.env.name, each.driver, chat, tasks)
+        for alike in by_driver.values():
+            await _try(config, alike[0].env.name, alike[0].driver, chat, chain(*(each.tasks for each in alike)))
 
     asyncio.run(in_turn())
+    if CONVERSATIONS in sets:
+        tools, deadline = tools_of(sets["training"].driver, sets["training"].tasks[0]), time.monotonic() + TRIAL_SECONDS
+        for task in takewhile(lambda _: time.monotonic() < deadline, sets[CONVERSATIONS].tasks):
+            if not imitation([task], chat, tools, config.rollout.max_context_tokens).episodes[0].turns:
+                raise TurncreditError(f"{task.where} has a first reply that ends past rollout.max_context_tokens")
 
 
-async def _try(config: Config, name: str, driver: Driver, chat: Chat, tasks: Sequence[Task]) -> None:
+async def _try(config: Config, name: str, driver: Driver, chat: Chat, tasks: Iterable[Task]) -> None:
     deadline = time.monotonic() + TRIAL_SECONDS
     for task in tasks:
         try:
-            with driver.instance() as instance:
+            async with driver.instance() as instance:
                 length = len(chat.prompt(*await instance.open(task), []))
         except EnvironmentFailure as failure:
-            raise TurncreditError(f"{name} cannot start task {task.key!r}: {failure}") from failure
+            raise TurncreditError(f"{name} cannot start {task.name}: {failure}") from failure
         if length >= config.rollout.max_context_tokens:
-            raise TurncreditError(f"task {task.key!r} starts with {length} tokens; raise rollout.max_context_tokens")
+            raise TurncreditError(f"{task.name} starts with {length} tokens; raise rollout.max_context_tokens")
         if time.monotonic() > deadline or driver.environment.forking == "never":
             break

@@ -1,26 +1,31 @@
-"""A run's sets of tasks: those to train on, those held out, and each guard set."""
+"""A run's sets of tasks: those to train on, those held out, each guard set, and the warm start's conversations."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from turncredit.config import Config, EnvConfig
+from turncredit.envs import exact
+from turncredit.envs.columns import read_tasks
+from turncredit.envs.conversations import Conversation
 from turncredit.envs.driver import Driver
-from turncredit.envs.tasks import snapshot_line, split
+from turncredit.envs.snapshot import TaskFile, split
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 from turncredit.stages.parts import make_driver
-from turncredit.stages.sources import read_data
+from turncredit.stages.sources import local_data, renamed
+
+CONVERSATIONS = "conversations"
 
 
 @dataclass(frozen=True)
 class TaskSet:
     env: EnvConfig
     driver: Driver
-    tasks: list[Task]
-    etags: Mapping[str, str]  # of the S3 objects that they were read from
+    tasks: TaskFile
+    etags: Mapping[str, str]  # of the S3 objects that they were read from, or the hub's commit
 
     @property
     def source(self) -> str:
@@ -30,14 +35,14 @@ class TaskSet:
     def digest(self) -> str:
         """The start of what `sha256sum` prints for the snapshot."""
         running = hashlib.sha256()
-        for task in self.tasks:
-            running.update(snapshot_line(task))
+        for line in self.tasks.lines():
+            running.update(line)
         return running.hexdigest()[:32]
 
     def describe(self, side: str, snapshot: str) -> dict[str, Any]:
         return {
             "name": f"{self.env.name} {side}",
-            "context": "training" if side == "training" else "evaluation",
+            "context": "evaluation" if is_evaluated(side) else "training",
             "digest": self.digest,
             "tasks": len(self.tasks),
             "source": self.source,
@@ -45,26 +50,88 @@ class TaskSet:
         }
 
 
+def is_evaluated(side: str) -> bool:
+    return side not in ("training", CONVERSATIONS)
+
+
+def side_envs(config: Config) -> dict[str, EnvConfig]:
+    """By the name of each set's snapshot."""
+    sides = dict.fromkeys(("training", "held_out"), config.env)
+    sides |= {f"guard-{name}": config.guard_env(name) for name in config.guards}
+    shown = config.env.model_copy(update={"data": config.sft.data, "columns": config.sft.columns})
+    return sides | ({CONVERSATIONS: shown} if config.sft.data else {})
+
+
 def load_sets(config: Config, driver: Driver) -> dict[str, TaskSet]:
-    """By the name of each one's snapshot."""
-    tasks, etags = read_data(config.env, driver, "env.data")
-    training, held_out = split(tasks, config.env.held_out)
-    if not (training and held_out):
+    training, held_out = load_split(config.env, driver, config.env.held_out)
+    if not (training.tasks and held_out.tasks):
         raise TurncreditError(
-            f"{config.env.name} has {len(training)} tasks to train on and {len(held_out)} to hold out; "
+            f"{config.env.name} has {len(training.tasks)} tasks to train on and {len(held_out.tasks)} to hold out; "
             "add tasks, or change env.held_out"
         )
-    sides = {"training": training, "held_out": held_out}
-    sets = {side: TaskSet(config.env, driver, tasks, etags) for side, tasks in sides.items()}
-    return sets | {f"guard-{name}": _guard(config.guard_env(name), name) for name in config.guards}
+    sets = {"training": training, "held_out": held_out}
+    for side, env in side_envs(config).items():
+        if side not in sets:
+            sets[side] = _conversations(env, driver) if side == CONVERSATIONS else _guard(env, side)
+    return sets
 
 
-def _guard(env: EnvConfig, name: str) -> TaskSet:
+def load_all(env: EnvConfig, driver: Driver, key: str = "env.data") -> TaskSet:
+    every = load_split(env, driver, 2, key)[1]
+    if not every.tasks:
+        raise TurncreditError(f"{key}: it has no tasks")
+    return every
+
+
+def load_split(env: EnvConfig, driver: Driver, held_out: float, key: str = "env.data") -> tuple[TaskSet, TaskSet]:
+    """`key` names the setting in an error."""
+    environment = driver.environment.variant(_task_columns=env.columns) if env.columns else driver.environment
+    with local_data(env.data, key) as (path, etags):
+        tasks = environment.tasks(path)
+        if path and env.data and etags:
+            tasks = (replace(task, where=renamed(task.where, path, env.data)) for task in tasks)
+        training, held = split(_chosen(tasks, env, driver), held_out, split_field(env, driver))
+    return TaskSet(env, driver, training, etags), TaskSet(env, driver, held, etags)
+
+
+def split_field(env: EnvConfig, driver: Driver) -> str | None:
+    return env.split_by or driver.environment.split_by
+
+
+def _chosen(tasks: Iterable[Task], env: EnvConfig, driver: Driver) -> Iterator[Task]:
+    """Values are compared as text, so that a CSV file gives the same tasks as any other."""
+    wanted, answers = (
+        {field: set(map(str, values)) for field, values in env.only.items()},
+        exact in (driver.reward, driver.score),
+    )
+    unmet = {(field, value) for field, values in wanted.items() for value in values}
+    for task in tasks:
+        if wanted:
+            fields = {"key": task.key, "stratum": task.stratum} | task.data
+            if missing := wanted.keys() - fields.keys():
+                raise TurncreditError(f"env.only: {task.name} has no {min(missing)!r}")
+            unmet -= {(field, str(fields[field])) for field in wanted}
+            if any(str(fields[field]) not in values for field, values in wanted.items()):
+                continue
+        if answers and task.data.get("answer") in (None, "", []):
+            raise TurncreditError(f"{task.name} has no 'answer' to match; map one in env.columns, or set env.reward")
+        yield task
+    if unmet:
+        raise TurncreditError("env.only: no task has the {} {!r}".format(*min(unmet)))
+
+
+def _guard(env: EnvConfig, side: str) -> TaskSet:
     try:
-        driver = make_driver(env)
-        tasks, etags = read_data(env, driver, "data")
-        if not tasks:
-            raise TurncreditError("it has no tasks")
-        return TaskSet(env, driver, split(tasks, 1)[1], etags)
+        return load_all(env, make_driver(env), "data")
     except TurncreditError as error:
-        raise TurncreditError(f"guards.{name}: {error}") from error
+        raise TurncreditError(f"{side.replace('guard-', 'guards.', 1)}: {error}") from error
+
+
+def _conversations(env: EnvConfig, driver: Driver) -> TaskSet:
+    with local_data(env.data, "sft.data") as (path, etags):
+        rows = read_tasks(path, env.columns, Conversation) if path else ()
+        # By their place, so that one which the file repeats is learned from that often.
+        tasks = split((replace(task, key=str(number)) for number, task in enumerate(rows, 1)), 0)[0]
+    if not tasks:
+        raise TurncreditError("sft.data: it has no conversations")
+    return TaskSet(env, driver, tasks, etags)

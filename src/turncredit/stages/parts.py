@@ -1,20 +1,46 @@
 """Builds the environment and the credit method that a config names."""
 
 import inspect
+from types import ModuleType
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from turncredit.config import Config, EnvConfig
 from turncredit.credit import METHODS, Method
-from turncredit.envs import ENVIRONMENTS, Environment
+from turncredit.envs import ENVIRONMENTS, Environment, Prompted, exact
+from turncredit.envs.attempt import Scorer
 from turncredit.envs.driver import Driver
+from turncredit.envs.functions import environment_of
+from turncredit.envs.judge import Judge
+from turncredit.envs.pace import Pace
 from turncredit.errors import TurncreditError
-from turncredit.plugins import find_class
+from turncredit.plugins import find, find_class
 
 
-def make_driver(env: EnvConfig) -> Driver:
-    environment = find_class("env.name", env.name, ENVIRONMENTS, Environment)
+def make_driver(env: EnvConfig, sharers: int = 1) -> Driver:
+    """`sharers` is how many processes play at once, and so divide the rate limit."""
+    environment, module = environment_of(find("env.name", env.name, ENVIRONMENTS, env.code), env.name)
     _check_options("env.options", environment, None, **env.options)
-    return Driver(environment, env.options, env.timeout_seconds, env.retries)
+    try:
+        if env.name in ENVIRONMENTS:
+            _check_types(environment, env.options)
+        environment = environment.with_options(env.options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, ["env.options", *problem["loc"]]))
+        raise TurncreditError(f"{key}: {problem['msg'].removeprefix('Value error, ')}") from None
+    if environment.exclusive_services and sharers > 1:
+        raise TurncreditError(f"the shards would take one another's {env.name} servers; use one shard")
+    reward, score = _scorer("reward", env, module), _scorer("score", env, module)
+    if not (reward or environment.provides("outcome")):
+        if not issubclass(environment, Prompted):
+            raise TurncreditError(f"{env.name} has no outcome method; give it one, or set env.reward")
+        reward = Judge(env.judge) if env.judge else exact
+    if env.judge and not any(isinstance(each, Judge) for each in (reward, score)):
+        raise TurncreditError("env.judge is set, and nothing uses it; set env.reward to judge")
+    pace = Pace(env.calls_per_second / sharers) if env.calls_per_second else None
+    return Driver(environment, env.options, env.timeout_seconds, env.retries, reward, score, pace)
 
 
 def make_method(config: Config) -> Method:
@@ -24,8 +50,38 @@ def make_method(config: Config) -> Method:
     return method
 
 
+def _scorer(role: str, env: EnvConfig, module: ModuleType | None) -> Scorer | None:
+    """The one that the config names, or else the function of that name beside the tools."""
+    name, key = getattr(env, role), f"env.{role}"
+    if name == "judge" and not env.judge:
+        raise TurncreditError(f"{key} is judge, so env.judge needs a url and a model")
+    found: Any = (
+        find(key, name, {"exact": exact, "judge": env.judge and Judge(env.judge)}, env.code) if name else module
+    )
+    if isinstance(found, ModuleType):
+        found = getattr(found, role, None)
+        if not name and (not callable(found) or hasattr(found, "is_tool")):
+            return None
+    if name or found:
+        try:
+            inspect.signature(found).bind(None)
+        except TypeError:
+            raise TurncreditError(f"{key}: {name or role} should be a function that takes one Attempt") from None
+    scorer: Scorer | None = found
+    return scorer
+
+
 def _check_options(key: str, kind: type, /, *arguments: Any, **options: Any) -> None:
     try:
         inspect.signature(kind).bind(*arguments, **options)
     except TypeError as error:
         raise TurncreditError(f"{key}: {kind.__name__} {error}") from None
+
+
+def _check_types(environment: type[Environment], options: dict[str, Any]) -> None:
+    parameters = inspect.signature(environment).parameters
+    for name in options.keys() & parameters.keys():
+        try:
+            TypeAdapter(parameters[name].annotation).validate_python(options[name], strict=True)
+        except ValidationError as error:
+            raise TurncreditError(f"env.options.{name}: {error.errors()[0]['msg']}") from None

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from turncredit.config import Config, differences
-from turncredit.envs.tasks import write_snapshot
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
-from turncredit.stages.ancestry import read_marks, unseen, write_marks
+from turncredit.stages.ancestry import marks_of, read_marks, unseen, write_marks
 from turncredit.stages.checks import check_fit, check_model, try_tasks
 from turncredit.stages.datasets import TaskSet, load_sets
 from turncredit.stages.mirror import mirror
@@ -17,6 +18,7 @@ from turncredit.stages.parts import make_driver
 from turncredit.stages.provenance import conditions, input_facts
 from turncredit.stages.resume import earlier_run, earlier_sets
 from turncredit.stages.run import FORMAT, OWNER, Record, Run, reporting, store_of, write_record
+from turncredit.stages.sources import with_code
 from turncredit.tracking import links
 from turncredit.tracking.events import emit
 from turncredit.tracking.store import Store, is_s3, open_store, to_json
@@ -42,7 +44,7 @@ class _Models:
 def prepare(config: Config, out: str, job: str = "", image: str = "") -> Run | None:
     """None if the run is skipped. `job` is the pipeline run's id, and `image` the one that it trains in."""
     with reporting("prepare"):
-        home = open_store(out)
+        home, config = open_store(out), with_code(config)
         uri, store = home.uri(), store_of(home.uri())
         if is_s3(uri):
             from turncredit.tracking.s3 import check_prefix  # boto3 is slow to import
@@ -95,18 +97,18 @@ def _pin(config: Config, uri: str, job: str, image: str) -> None:
     client = tracker.connect(uri)
     models = _earlier_models(earlier) if earlier else _pin_models(client, config, model, facts, store)
     folder = fetch_model(models.start)
-    inherited, offered = read_marks(folder), sets["held_out"].tasks
-    sets["held_out"] = replace(sets["held_out"], tasks=unseen(offered, inherited))
+    inherited, own, offered = read_marks(folder), marks_of(sets["training"].tasks), sets["held_out"].tasks
+    sets["held_out"] = replace(sets["held_out"], tasks=unseen(offered, inherited, own))
     chat = check_model(config, folder)
-    try_tasks(config, sets.values(), chat)
+    try_tasks(config, sets, chat)
 
     facts |= models.facts | {"conditions": conditions(config, sets, facts["code"]), "tasks": store.uri("prepare")}
     facts |= {"store": uri, "kubeflow_run": job, "kubeflow_url": links.kubeflow_run(job)}
     datasets = {side: each.describe(side, store.uri("prepare")) for side, each in sets.items()}
     with store.publish("prepare") as artifact:
         for side, each in sets.items():
-            write_snapshot(each.tasks, artifact / f"{side}.jsonl")
-        write_marks(inherited, sets["training"].tasks, artifact)
+            each.tasks.write(artifact / f"{side}.jsonl")
+        write_marks(np.concatenate([inherited, own]), artifact)
         with tracker.reaching(client):
             parent = tracker.Tracker.start(client, uri, config, facts)
             parent.log_datasets(parent.run_id, datasets.values())
@@ -170,7 +172,9 @@ def _note(sets: Mapping[str, TaskSet], offered: int, parent: str, foreign_calls:
     held_out = len(sets["held_out"].tasks)
     note = f"{len(sets['training'].tasks)} tasks to train on, {held_out} held out"
     if held_out < offered:
-        note += f"; {offered - held_out} more are left out, since an ancestor trained on them under other keys"
+        note += (
+            f"; {offered - held_out} more are left out, since this run or an ancestor trains on them under other keys"
+        )
     if parent:
         note += f"; it starts from {parent}"
     if foreign_calls:

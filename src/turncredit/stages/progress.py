@@ -22,7 +22,13 @@ class Progress:
     """Restores the learner from the last whole checkpoint: the stage's own, or that of a run which this one resumes."""
 
     def __init__(
-        self, run: Run, stage: str, learner: Learner, plan: SftConfig | TrainConfig, position: int = 0
+        self,
+        run: Run,
+        stage: str,
+        learner: Learner,
+        plan: SftConfig | TrainConfig,
+        position: int = 0,
+        side: str = "training",
     ) -> None:
         self._run, self._stage, self._plan = run, stage, plan
         self._start = learner.fingerprint()
@@ -37,7 +43,7 @@ class Progress:
                 self._saved_step = self.step
                 break
         self._resumed_seconds = self._seconds()
-        self.tasks = TaskStream(run.tasks("training"), task_seed(run, stage), position)
+        self.tasks = TaskStream(run.tasks(side), task_seed(run, stage), position)
         self._position = position  # where the step after the last finished one begins
         self._checkpoints = Checkpoints(run.store, stage, learner)
         self._out_of_time = False

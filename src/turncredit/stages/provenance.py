@@ -3,14 +3,17 @@
 import hashlib
 import inspect
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import turncredit
 from turncredit.config import Config
+from turncredit.plugins import FILE_MODULE
 from turncredit.seeds import digest
-from turncredit.stages.datasets import TaskSet
+from turncredit.stages.datasets import TaskSet, is_evaluated
 from turncredit.stages.parts import make_method
 
 _PACKAGE = Path(turncredit.__file__).parent
@@ -22,28 +25,36 @@ def input_facts(config: Config, sets: Mapping[str, TaskSet], image: str) -> dict
         "data": sets["training"].source,
         "data_digest": digest({side: each.digest for side, each in sets.items()}),
         "config_digest": digest(config.model_dump(mode="json")),
-        "code": _code_version([type(make_method(config)), *(each.driver.environment for each in sets.values())]),
+        "code": _code_version([type(make_method(config)), *(part for each in sets.values() for part in _parts(each))]),
         "image": image,
     }
 
 
 def conditions(config: Config, sets: Mapping[str, TaskSet], code: str) -> str:
     """Equal for two runs whose evaluations can be compared task by task."""
-    played = {side: [s.digest, s.env.model_dump(exclude={"data"})] for side, s in sets.items() if side != "training"}
+    played = {side: [s.digest, s.env.model_dump(exclude={"data"})] for side, s in sets.items() if is_evaluated(side)}
     limits = config.rollout.model_dump(
         include={"max_turns", "max_reply_tokens", "max_context_tokens", "template_options"}
     )
     return digest([played, limits, config.evaluate.model_dump(), config.precision, code])
 
 
-def _code_version(classes: Iterable[type]) -> str:
+def _parts(tasks: TaskSet) -> list[Any]:
+    scorers = (each for each in (tasks.driver.reward, tasks.driver.score) if inspect.isfunction(each))
+    return [tasks.driver.environment, *scorers]
+
+
+def _code_version(code: Iterable[Any]) -> str:
     """The release, the commit that the image was built from, and digests of this package and the user's modules."""
     parts = [f"turncredit {metadata.version('turncredit')}"]
     if revision := os.environ.get("TURNCREDIT_REVISION"):
         parts.append(f"commit {revision}")
     parts.append(f"source {_of_files(sorted(_PACKAGE.rglob('*.py')))}")
-    for name, file in {each.__module__: Path(inspect.getfile(each)) for each in classes}.items():
-        if file.is_file() and not file.is_relative_to(_PACKAGE):
+    for name in dict.fromkeys(each.__module__ for each in code):
+        file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+        if name.startswith(FILE_MODULE):  # which is named for its text
+            parts.append(name)
+        elif file.is_file() and not file.is_relative_to(_PACKAGE):
             parts.append(f"{name} {_of_files([file])}")
     return ", ".join(parts)
 

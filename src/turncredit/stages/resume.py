@@ -5,7 +5,7 @@ from dataclasses import replace
 from turncredit.config import Config, differences
 from turncredit.envs.driver import Driver
 from turncredit.errors import TurncreditError
-from turncredit.stages.datasets import TaskSet
+from turncredit.stages.datasets import TaskSet, side_envs
 from turncredit.stages.parts import make_driver
 from turncredit.stages.run import Run, ended_early, store_of
 from turncredit.tracking.store import open_store
@@ -19,6 +19,8 @@ MAY_CHANGE = (
         "rollout.max_error_share ",
         "env.timeout_seconds ",
         "env.retries ",
+        "env.calls_per_second ",
+        "env.code.",
     ),
 )
 
@@ -42,10 +44,8 @@ def earlier_run(config: Config) -> Run | None:
 
 def earlier_sets(run: Run, config: Config, driver: Driver) -> dict[str, TaskSet]:
     """From its snapshots, since the data may have changed."""
-    etags, own = run.record("prepare").get("etags", {}), TaskSet(config.env, driver, [], {})
-    kinds = {"training": own, "held_out": own}
-    for name in config.guards:
-        kinds[f"guard-{name}"] = TaskSet(env := config.guard_env(name), make_driver(env), [], {})
-    return {
-        side: replace(each, tasks=run.tasks(side), etags=etags.get(each.source, {})) for side, each in kinds.items()
-    }
+    etags, sets = run.record("prepare").get("etags", {}), {}
+    for side, env in side_envs(config).items():
+        each = TaskSet(env, make_driver(env) if side.startswith("guard-") else driver, run.tasks(side), {})
+        sets[side] = replace(each, etags=etags.get(each.source, {}))
+    return sets

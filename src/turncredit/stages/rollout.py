@@ -25,7 +25,7 @@ def _sample(run: Run, shard: Shard, artifact: Path) -> Record:
     from turncredit.stages.feed import Feed
     from turncredit.stages.progress import task_seed
 
-    with Agent(run.start, run.config) as agent:
+    with Agent(run.start, run.config, sharers=shard.count) as agent:
         forest = Feed(agent, TaskStream(run.tasks("training"), task_seed(run, "grpo")), shard=shard).take(0)
     write_forest(forest, artifact / EPISODES)
     useful = sum(not agent.credit(group).tied for group in forest.groups)

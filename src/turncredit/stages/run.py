@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turncredit.config import Config
-from turncredit.envs.tasks import read_snapshot
+from turncredit.envs.snapshot import TaskFile
 from turncredit.episodes.files import check_format
-from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError, one_line
 from turncredit.stages.mirror import mirror
 from turncredit.tracking.events import emit
@@ -82,9 +81,9 @@ class Run:
     def trained(self) -> str:
         return self.store.uri("grpo/model")
 
-    def tasks(self, side: str) -> list[Task]:
+    def tasks(self, side: str) -> TaskFile:
         with self.store.fetch("prepare", f"{side}.jsonl") as folder:
-            return read_snapshot(folder / f"{side}.jsonl")
+            return TaskFile.open(folder / f"{side}.jsonl")
 
     def record(self, name: str) -> Record:
         return read_record(self.store, name)

@@ -1,4 +1,4 @@
-"""The warm start: supervised training on the environment's demonstrations."""
+"""The warm start: supervised training on recorded conversations, or on the environment's demonstrations."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +8,10 @@ from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import first_error
 from turncredit.seeds import derive_seed
+from turncredit.stages.conversations import imitation, tools_of
+from turncredit.stages.datasets import CONVERSATIONS
 from turncredit.stages.launch import launch
+from turncredit.stages.parts import make_driver
 from turncredit.stages.run import Record, Run
 
 if TYPE_CHECKING:
@@ -27,12 +30,23 @@ def train(run: Run, team: "Team", artifact: Path) -> Record:
     from turncredit.training.batch import build_batch
 
     config = run.config
-    with Agent(run.model, config, "sft", team) as agent, Progress(run, "sft", agent.learner, config.sft) as progress:
+    side = CONVERSATIONS if config.sft.data else "training"
+    tools = tools_of(make_driver(config.env), run.tasks("training")[0]) if config.sft.data else []
+    with (
+        Agent(run.model, config, "sft", team) as agent,
+        Progress(run, "sft", agent.learner, config.sft, 0, side) as progress,
+    ):
         for step in progress.steps():
             tasks, seed = progress.tasks.take(config.sft.tasks), derive_seed(config.seed, "sft", step)
-            credit = _imitation(agent.play(tasks, config.sft.samples, seed, 1.0, demonstrate=True))
+            if config.sft.data:
+                credit = imitation(tasks, agent.chat, tools, config.rollout.max_context_tokens)
+                if credit.tied:
+                    raise TurncreditError(f"no reply of step {step + 1} ends within rollout.max_context_tokens")
+                cut = {"cut_conversations": sum(episode.end == "context_full" for episode in credit.episodes)}
+            else:
+                credit, cut = _imitation(agent.play(tasks, config.sft.samples, seed, 1.0, demonstrate=True)), {}
             metrics = agent.learner.update(build_batch([credit], "token"), progress.learning_rate)
-            progress.finish_step(metrics, progress.tasks.position)
+            progress.finish_step(metrics | cut, progress.tasks.position)
     save_model(run, agent.learner, artifact)
     return progress.record() | {"note": f"{progress.step} steps, loss {progress.history[-1]['nll']:.3f}"}
 

@@ -1,45 +1,122 @@
-"""Reads the config and the tasks from wherever the user keeps them."""
+"""Finds the config, the user's code and the data, wherever the user keeps them."""
 
+import posixpath
+import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from turncredit.config import MAX_CONFIG_BYTES, Config, EnvConfig, load_config, parse_config
-from turncredit.envs.driver import Driver
-from turncredit.episodes.forest import Task
+from turncredit.config import MAX_CONFIG_BYTES, Config, load_config, parse_config
 from turncredit.errors import TurncreditError
+from turncredit.plugins import MAX_SOURCE_BYTES, file_of, read_source
 from turncredit.tracking.store import is_s3
 
 MAX_DATA_BYTES = 20 * 10**9
+HUB = "hf://datasets/"
+PUBLISHED = {
+    "gsm8k-train": f"{HUB}openai/gsm8k/main/train-*.parquet",
+    "gsm8k-test": f"{HUB}openai/gsm8k/main/test-*.parquet",
+    "math-500": f"{HUB}HuggingFaceH4/MATH-500/test.jsonl",
+    "humaneval": f"{HUB}openai/openai_humaneval/openai_humaneval/test-*.parquet",
+    "livecodebench": f"{HUB}livecodebench/code_generation_lite/test*.jsonl",
+    "toolhop": f"{HUB}bytedance-research/ToolHop/data/ToolHop.json",
+}
 
 
 def read_config(source: str, overrides: Sequence[str] = ()) -> Config:
     """`source` is a file, a bundled recipe, an S3 URI, or the settings themselves in braces."""
     if source.lstrip().startswith("{"):
-        return parse_config(source, "the config", overrides)
+        return with_code(parse_config(source, "the config", overrides))
     if not is_s3(source):
-        return load_config(source, overrides)
-    from turncredit.tracking.inputs import download
+        return with_code(load_config(source, overrides))
+    with _s3_file(source, MAX_CONFIG_BYTES) as path:
+        return with_code(parse_config(path.read_bytes(), source, overrides), beside=source)
 
+
+def with_code(config: Config, beside: str = "") -> Config:
+    """Takes in the text of each .py file that the config names. One that is `beside` an S3 object is on S3 too."""
+    env, code = config.env, dict(config.env.code)
+    names = {f"env.{key}": getattr(env, key) for key in ("name", "reward", "score")}
+    for key, name in (names | {f"guards.{name}.env": guard.env for name, guard in config.guards.items()}).items():
+        if (file := file_of(name or "")) and file not in code:
+            try:
+                code[file] = _source(file if is_s3(file) else posixpath.join(posixpath.dirname(beside), file))
+            except TurncreditError as error:
+                raise TurncreditError(f"{key}: {error}") from None
+    return config if code == env.code else config.model_copy(update={"env": env.model_copy(update={"code": code})})
+
+
+@contextmanager
+def local_data(data: str | None, key: str) -> Iterator[tuple[Path | None, dict[str, str]]]:
+    """A file or folder here, and the version of each remote object in it. Errors name it as the user did."""
+    if not data:
+        yield None, {}
+        return
+    data = data if Path(data).exists() else PUBLISHED.get(data, data)
+    if not (is_s3(data) or data.startswith("hf://")):
+        if not Path(data).expanduser().exists():
+            raise TurncreditError(f"{key}: there is no file {data}")
+        yield Path(data).expanduser(), {}
+        return
     with tempfile.TemporaryDirectory() as folder:
-        path, _ = download(source, Path(folder), MAX_CONFIG_BYTES)
-        if path.is_dir():
-            raise TurncreditError(f"{source} is a prefix; name the config's file")
-        return parse_config(path.read_bytes(), source, overrides)
-
-
-def read_data(env: EnvConfig, driver: Driver, key: str) -> tuple[list[Task], dict[str, str]]:
-    """The tasks, and the ETag of each S3 object that they came from. `key` names the setting in an error."""
-    if not (env.data and is_s3(env.data)):
-        path = Path(env.data).expanduser() if env.data else None
-        if path and not path.exists():
-            raise TurncreditError(f"{key}: there is no file {env.data}")
-        return list(driver.environment.tasks(path)), {}
-    from turncredit.tracking.inputs import download
-
-    with tempfile.TemporaryDirectory() as folder:
-        path, blobs = download(env.data, Path(folder), MAX_DATA_BYTES)
+        path, versions = _from_s3(data, Path(folder)) if is_s3(data) else _from_hub(data, Path(folder), key)
         try:
-            return list(driver.environment.tasks(path)), {name: blob.etag for name, blob in blobs.items()}
+            yield path, versions
         except TurncreditError as error:
-            raise TurncreditError(str(error).replace(str(path), env.data.rstrip("/"))) from error
+            raise TurncreditError(renamed(str(error), path, data)) from error
+
+
+def renamed(text: str, path: Path, data: str) -> str:
+    data = PUBLISHED.get(data, data)
+    return text.replace(str(path), re.sub(r"/[^/]*[*?].*", "", data).rstrip("/"))
+
+
+def _source(file: str) -> str:
+    if not is_s3(file):
+        return read_source(Path(file).expanduser())
+    with _s3_file(file, MAX_SOURCE_BYTES) as path:
+        return read_source(path)
+
+
+@contextmanager
+def _s3_file(uri: str, max_bytes: int) -> Iterator[Path]:
+    from turncredit.tracking.inputs import download
+
+    with tempfile.TemporaryDirectory() as folder:
+        path, _ = download(uri, Path(folder), max_bytes)
+        if path.is_dir():
+            raise TurncreditError(f"{uri} is a prefix; name a file")
+        yield path
+
+
+def _from_s3(uri: str, folder: Path) -> tuple[Path, dict[str, str]]:
+    from turncredit.tracking.inputs import download
+
+    path, blobs = download(uri, folder, MAX_DATA_BYTES)
+    return path, {name: blob.etag for name, blob in blobs.items()}
+
+
+def _from_hub(uri: str, folder: Path, key: str) -> tuple[Path, dict[str, str]]:
+    """Links to the files that match, since the hub's cache may hold the dataset's other splits too."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
+
+    if not (match := re.fullmatch(rf"{HUB}([^/@]+/[^/@]+)(?:@([^/]+))?/(.+?)/?", uri)):
+        raise TurncreditError(f"{key}: write it as {HUB}OWNER/NAME/PATH, where NAME may end in @REVISION")
+    name, revision, pattern = match.groups()
+    wanted = [pattern, f"{pattern}/*"]
+    try:
+        root = Path(snapshot_download(name, repo_type="dataset", revision=revision, allow_patterns=wanted))
+    except (OSError, ValueError) as error:
+        raise TurncreditError(
+            f"{key}: the Hugging Face hub did not provide {name} ({type(error).__name__}); "
+            "check the name, the network, and HF_TOKEN for a gated dataset"
+        ) from error
+    present = (path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
+    if not (files := list(filter_repo_objects(present, allow_patterns=wanted))):
+        raise TurncreditError(f"{key}: {name} has no file that matches {pattern}")
+    for file in files:
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).symlink_to(root / file)
+    return folder / re.sub(r"(^|/)[^/]*[*?].*", "", pattern), dict.fromkeys(files, root.name)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from turncredit.caches import cache_folder
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
 from turncredit.tracking.bucket import Blob, Bucket, parse
@@ -51,8 +52,7 @@ def cached_model(uri: str, revision: str | None, patterns: Sequence[str]) -> Pat
     found = digest({file: [blob.size, blob.etag, blob.sha256] for file, blob in blobs.items()})
     if revision and revision != found:
         raise TurncreditError(f"model: the files at {uri} have changed since they were pinned")
-    cache = Path(os.environ.get("TURNCREDIT_CACHE", "~/.cache/turncredit")).expanduser() / "models"
-    cache.mkdir(parents=True, exist_ok=True)
+    cache = cache_folder("models")
     # Or each of a node's ranks would fetch a copy. The lock is the machine's own: a shared cache may have none.
     with FileLock(Path(tempfile.gettempdir(), f"turncredit-{os.getuid()}-models.lock")):
         if not (cache / found).is_dir():

@@ -42,6 +42,15 @@ def connect(run_uri: str) -> MlflowClient:
     return MlflowClient(f"sqlite:///{database}")
 
 
+def existing(uri: str | None) -> MlflowClient:
+    """For a command that only reads."""
+    if not uri:
+        raise TurncreditError("set MLFLOW_TRACKING_URI; a local run's is sqlite:///DIR/mlflow.db")
+    if uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists():
+        raise TurncreditError(f"there is no MLflow store at {uri}")  # MLflow would make one
+    return MlflowClient(uri, uri)
+
+
 @contextmanager
 def reaching(client: MlflowClient) -> Iterator[None]:
     """Names the server in a failure, and gives up on it in seconds where MLflow would take minutes."""

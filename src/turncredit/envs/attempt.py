@@ -1,0 +1,69 @@
+"""What a reward function is shown, and the simplest one."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from turncredit.envs.base import Environment, Outcome
+from turncredit.episodes.forest import Call, Message, Task
+
+
+@dataclass(frozen=True)
+class Step:
+    """One reply of the model's, and what came of it."""
+
+    text: str  # without its reasoning and its calls
+    calls: Sequence[Call]
+    observations: Sequence[Message]  # a result for each call, or the user's next message
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An episode so far."""
+
+    task: Task
+    opening: Sequence[Message]
+    steps: Sequence[Step]
+    env: Environment
+    outcome: Outcome | None = None  # the environment's own, if it has one and the episode is over
+
+    @property
+    def answer(self) -> str:
+        """The last reply, if it made no call."""
+        return self.steps[-1].text if self.steps and not self.steps[-1].calls else ""
+
+    @property
+    def calls(self) -> list[Call]:
+        """Those that ran."""
+        return [call for step in self.steps for call in step.calls if not call.invalid]
+
+    @property
+    def state(self) -> Any:
+        """What the tools kept in their `State`."""
+        return self.env.state  # type: ignore[attr-defined]
+
+
+Scorer = Callable[[Attempt], Any]
+
+
+def exact(attempt: Attempt) -> Outcome:
+    """Whether the whole answer, or what it has in <answer> tags, is the task's `answer` or one in that list."""
+    gold = attempt.task.data["answer"]
+    right = _normal(tagged(attempt.answer)) in map(_normal, gold if isinstance(gold, list) else [gold])
+    return Outcome(float(right), right)
+
+
+def tagged(answer: str) -> str:
+    return answer.rpartition("<answer>")[2].partition("</answer>")[0].strip()
+
+
+def _normal(answer: Any) -> str:
+    """Case, spacing, a closing full stop and the way a number is written do not count."""
+    text = unicodedata.normalize("NFKC", answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False))
+    text = " ".join(text.casefold().split()).removesuffix(".")
+    if number := re.fullmatch(r"(-?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+))(?:\.(\d+))?", text):
+        return f"{number[1].replace(',', '')}.{(number[2] or '').rstrip('0')}"
+    return text

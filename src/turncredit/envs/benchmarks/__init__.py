@@ -1,0 +1,1 @@
+"""Published benchmarks, as environments to train and evaluate in."""

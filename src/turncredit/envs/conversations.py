@@ -1,0 +1,104 @@
+"""Conversations in OpenAI's format, as warm-start data."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+
+from turncredit.envs.columns import Fields, FromJson, named
+from turncredit.envs.tools import Schema, wrapped
+from turncredit.episodes.forest import Call, Message, Task
+
+
+def _text(content: Any) -> Any:
+    if not isinstance(content, list):
+        return "" if content is None else json.dumps(content) if isinstance(content, dict | int | float) else content
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise ValueError("only parts of text can be read")
+    return "".join(part["text"] for part in content)
+
+
+Content = Annotated[str, BeforeValidator(_text)]
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: Annotated[dict[str, Any], FromJson, BeforeValidator(lambda value: value or {})] = {}
+
+
+class _ToolCall(BaseModel):
+    id: str | None = None
+    function: _Function
+
+
+class _Entry(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Content = ""
+    reasoning_content: Content = named("reasoning_content", "reasoning", default="")
+    tool_calls: list[_ToolCall] | None = None
+    tool_call_id: str | None = None
+    function_call: None = None  # the old form, whose calls would otherwise go unread
+    weight: Literal[0, 1] | None = None
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A reply to imitate, and what followed it."""
+
+    text: str
+    reasoning: str
+    calls: list[Call]
+    observations: list[Message]
+    trained: bool
+
+
+class Conversation(Fields):
+    messages: Annotated[list[_Entry], FromJson] = Field(min_length=2)
+    tools: Annotated[list[Schema] | None, FromJson, BeforeValidator(lambda value: None if value == "" else value)] = (
+        None
+    )
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        return cls.model_validate(task.data)
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if not self.opening:
+            raise ValueError("it must open with a system or user message")
+        if not any(reply.trained for reply in list(self.replies())):
+            raise ValueError("it has no assistant message to learn from")
+        self.tools = self.tools and wrapped(self.tools)
+        return self
+
+    @property
+    def opening(self) -> list[Message]:
+        return list(self._heard(0, []))
+
+    def replies(self) -> Iterator[Shown]:
+        for place, entry in enumerate(self.messages):
+            if entry.role == "assistant":
+                asked = entry.tool_calls or []
+                calls = [Call(each.function.name, each.function.arguments) for each in asked]
+                heard = list(self._heard(place + 1, asked))
+                yield Shown(entry.content, entry.reasoning_content, calls, heard, entry.weight != 0)
+
+    def _heard(self, start: int, calls: Sequence[_ToolCall]) -> Iterator[Message]:
+        """Up to the next reply. Results are put in the order of their calls."""
+        rest = self.messages[start:]
+        heard = rest[: next((place for place, entry in enumerate(rest) if entry.role == "assistant"), None)]
+        results = [entry for entry in heard if entry.role == "tool"]
+        if len(results) != len(calls) and (rest or results):  # a conversation may end on its calls
+            raise ValueError(f"message {max(start, 1)} makes {len(calls)} calls, and {len(results)} results follow")
+        ids, answered = [call.id for call in calls], [result.tool_call_id for result in results]
+        if results and all(ids + answered):
+            if sorted(map(str, ids)) != sorted(map(str, answered)):
+                raise ValueError(f"the results after message {start} have other ids than its calls")
+            results.sort(key=lambda result: ids.index(result.tool_call_id))
+        yield from (
+            Message("tool", r.content, name=call.function.name) for call, r in zip(calls, results, strict=False)
+        )
+        for entry in (entry for entry in heard if entry.role != "tool"):
+            yield Message("user" if entry.role == "user" else "system", entry.content)

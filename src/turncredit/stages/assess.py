@@ -1,0 +1,101 @@
+"""`turncredit evaluate`: scores one model, outside any run."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from turncredit.config import Config
+from turncredit.endpoint import Endpoint
+from turncredit.envs.snapshot import family
+from turncredit.episodes.files import EPISODES, write_forest
+from turncredit.episodes.forest import Forest, Task
+from turncredit.errors import TurncreditError
+from turncredit.evaluation.metrics import too_many_errors
+from turncredit.evaluation.scorecard import scorecard
+from turncredit.sampling.remote import KEY_VARIABLE, Remote
+from turncredit.seeds import derive_seed
+from turncredit.stages.ancestry import keys_and_contents, marks_of, read_marks, unseen
+from turncredit.stages.datasets import load_all, load_split, split_field
+from turncredit.stages.parts import make_driver
+from turncredit.tracking.store import to_json
+
+FORMAT = 1
+RESULT = "evaluation.json"
+
+
+def assess(
+    config: Config,
+    url: str | None = None,
+    samples: int = 1,
+    every_task: bool = False,
+    limit: int | None = None,
+    out: Path | None = None,
+) -> dict[str, Any]:
+    """With a `url`, the config's model is that endpoint's name for one."""
+    if out:
+        if (out / RESULT).exists() or (out / EPISODES).exists():
+            raise TurncreditError(f"{out} already holds an evaluation or episodes; give --out another folder")
+        out.mkdir(parents=True, exist_ok=True)
+    env, driver, seed = config.env, make_driver(config.env), derive_seed(config.seed, "evaluate")
+    if every_task:
+        tasks = load_all(env, driver).tasks[:limit]
+    else:
+        training, held_out = load_split(env, driver, env.held_out)
+        if not held_out.tasks:
+            raise TurncreditError("no task is held out; use --all, or raise env.held_out")
+        tasks = unseen(held_out.tasks, marks_of([]), marks_of(training.tasks))[: limit or config.evaluate.tasks]
+    # Greedy samples would all be the same.
+    temperature = config.evaluate.temperature or (config.rollout.temperature if samples > 1 else 0.0)
+    if url:
+        remote = Remote(driver, Endpoint(url, config.model, KEY_VARIABLE), config)
+        forest, model, trained = asyncio.run(remote.play(tasks, samples, seed, temperature)), config.model, None
+    else:
+        forest, model, trained = _play_here(config, tasks, samples, seed, temperature)
+    if failure := too_many_errors(forest, 1):
+        raise TurncreditError(failure)
+    by = split_field(env, driver)
+    card = scorecard(forest, partial(family, by=by), driver.environment.family_metric if by else None)
+    about = {"model": model, "env": env.name, "data": env.data, "held_out": not every_task, "temperature": temperature}
+    result = {"format": FORMAT, **about, "trained_on": trained, **card}
+    if out:
+        write_forest(forest, out / EPISODES)
+        (out / RESULT).write_bytes(to_json(result))
+    return result
+
+
+def _play_here(
+    config: Config, tasks: Sequence[Task], samples: int, seed: int, temperature: float
+) -> tuple[Forest, str, int]:
+    """Also returns what the model's name stood for, and how many of the tasks it is known to have trained on."""
+    from turncredit.stages.agent import Agent
+    from turncredit.stages.checks import check_cache, check_context
+    from turncredit.training.hub import fetch_model, pin_model
+
+    check_cache(config)
+    with ExitStack() as stack:
+        if config.model_is_registered:
+            reference = stack.enter_context(tempfile.TemporaryDirectory())
+            name = _download(config.model, Path(reference))
+        else:
+            name = reference = pin_model(config.model)
+        folder = fetch_model(reference)
+        check_context(config, folder)
+        trained = int(np.isin(keys_and_contents(tasks), read_marks(folder)).any(axis=0).sum())
+        return stack.enter_context(Agent(reference, config)).play(tasks, samples, seed, temperature), name, trained
+
+
+def _download(model: str, folder: Path) -> str:
+    from turncredit.tracking import registry, tracker
+
+    client = tracker.existing(os.environ.get("MLFLOW_TRACKING_URI"))
+    with tracker.reaching(client):
+        version = registry.resolve_version(client, model)
+        registry.download(client, version, folder)
+    return registry.uri_of(version)

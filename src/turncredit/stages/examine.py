@@ -1,0 +1,158 @@
+"""`doctor`'s checks of the tasks, the environment and the services. They load no model."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from turncredit.config import Config
+from turncredit.endpoint import Busy
+from turncredit.envs import Attempt, Message, Prompted, Task
+from turncredit.envs.conversations import Conversation
+from turncredit.envs.driver import Driver
+from turncredit.envs.judge import Judge
+from turncredit.envs.outages import EnvironmentFailure
+from turncredit.envs.prompted import prompt_of
+from turncredit.envs.tools import Schema
+from turncredit.errors import TurncreditError, one_line
+from turncredit.seeds import digest
+from turncredit.stages.ancestry import marks_of, unseen
+from turncredit.stages.checks import check_fit
+from turncredit.stages.datasets import CONVERSATIONS, TaskSet, load_sets
+from turncredit.stages.parts import make_driver
+from turncredit.stages.probe import Finding, probe
+
+PROBED_TASKS = 5
+OPENING_SECONDS = 5  # for each side of the split
+Line = tuple[str, str, str]  # the check; ok, note or FAILED; and what it found
+Start = tuple[list[Message], list[Schema]]
+
+
+def examine(config: Config) -> Iterator[Line]:
+    driver = make_driver(config.env)
+    check_fit(config, driver)
+    sets = load_sets(config, driver)
+    yield "Tasks", "ok", ", ".join(f"{len(each.tasks):,} {side.replace('_', ' ')}" for side, each in sets.items())
+    with asyncio.Runner() as runner:
+        examination = _Examination(driver, sets, runner)
+        checks: dict[str, Callable[[], tuple[str, str]]] = {"Tools": examination.tools}
+        checks |= {"Repeats": examination.repeats, "Overlap": examination.overlap}
+        checks |= {"Judge": examination.judge} if config.env.judge else {}
+        checks |= {"MLflow": _mlflow} if os.environ.get("MLFLOW_TRACKING_URI") else {}
+        for name, check in checks.items():
+            try:
+                yield name, *check()
+            except (Finding, Busy, TurncreditError) as error:
+                yield name, "FAILED", one_line(TurncreditError(error))
+                if name == "Tools":
+                    return
+
+
+class _Examination:
+    def __init__(self, driver: Driver, sets: Mapping[str, TaskSet], runner: asyncio.Runner) -> None:
+        self._driver, self._sets, self._run = driver, sets, runner.run
+        self._task = sets["training"].tasks[0]
+
+    def tools(self) -> tuple[str, str]:
+        (start, attempt), (again, _) = self._open(self._task), self._open(self._task)
+        if start != again:
+            raise Finding(f"{self._task.name} started in two ways; derive its messages and tools from the task")
+        functions = [each["function"] for each in start[1]]
+        if twice := [name for name, count in Counter(each["name"] for each in functions).items() if count > 1]:
+            raise Finding(f"two tools are named {twice[0]}")
+        notes = [f"{each['name']} has no description" for each in functions if not each.get("description")]
+        for function in functions:
+            for name, schema in function.get("parameters", {}).get("properties", {}).items():
+                if not (
+                    isinstance(schema, dict) and schema.keys() & {"type", "anyOf", "oneOf", "enum", "const", "$ref"}
+                ):
+                    notes.append(f"{function['name']}'s {name} has no type")
+        if withheld := getattr(attempt.env, "withheld", None):
+            notes.append(f"not offered, since they may write: {', '.join(withheld)}")
+        listed = f"{', '.join(each['name'] for each in functions) or 'none':.200}"
+        return "note" if notes else "ok", "; ".join([listed, *notes[:8]])
+
+    def repeats(self) -> tuple[str, str]:
+        forking, driver = self._driver.environment.forking, self._driver
+        if forking == "never":
+            return (
+                "note",
+                "no tool was called, since they count as having real effects; methods that fork will refuse it",
+            )
+        # A judge may waver, and is paid by the request.
+        quiet: dict[str, Any] = {
+            role: (lambda _: 0) for role in ("reward", "score") if isinstance(getattr(driver, role), Judge)
+        }
+        tasks = self._sets["training"].tasks[:PROBED_TASKS]
+        calls = sum(self._run(probe(replace(driver, **quiet), task)) for task in tasks)
+        forks = ", and forks stand alone" if forking == "copy" else ", so it can be forked by replay"
+        return "ok", f"{calls} calls on {len(tasks)} tasks gave the same results twice{forks}"
+
+    def overlap(self) -> tuple[str, str]:
+        training, held_out = (self._sets[side].tasks for side in ("training", "held_out"))
+        kept = unseen(held_out, marks_of([]), marks_of(training))
+        notes = []
+        if len(kept) < len(held_out):
+            notes.append(
+                f"{len(held_out) - len(kept)} held-out tasks are copies of training tasks, and will be left out"
+            )
+        asked = dict(self._requests(kept))
+        met = {request for _, request in self._requests(training)}
+        if shared := [name for name, request in asked.items() if request in met]:
+            notes.append(
+                f"{len(shared)} held-out tasks open with the same request as a training task, such as {shared[0]}; "
+                "if they are one problem, keep them together with env.split_by"
+            )
+        if shown := self._sets.get(CONVERSATIONS):
+            taught = {_request(Conversation.of(task).opening) for task in shown.tasks}
+            if leaked := [name for name, request in asked.items() if request in taught]:
+                notes.append(f"sft.data has the request of {len(leaked)} held-out tasks, such as {leaked[0]}")
+        compared = f"the data of every task and the requests of {len(asked):,} held-out ones were compared"
+        return (
+            ("FAILED" if len(kept) < len(held_out) else "note", "; ".join(notes))
+            if notes
+            else ("ok", f"none; {compared}")
+        )
+
+    def judge(self) -> tuple[str, str]:
+        judge = next(each for each in (self._driver.reward, self._driver.score) if isinstance(each, Judge))
+        attempt = Attempt(Task("probe"), [Message("user", "Say nothing.")], [], self._open(self._task)[1].env)
+        self._run(asyncio.wait_for(judge(attempt), self._driver.timeout_seconds))
+        return "ok", f"{judge.config.model} gave a verdict that can be read"
+
+    def _open(self, task: Task) -> tuple[Start, Attempt]:
+        async def start() -> tuple[Start, Attempt]:
+            async with self._driver.instance() as instance:
+                return await instance.open(task), instance.attempt
+
+        try:
+            return self._run(start())
+        except EnvironmentFailure as failure:
+            raise Finding(f"{task.name} cannot start: {failure}") from failure
+
+    def _requests(self, tasks: Iterable[Task]) -> Iterator[tuple[str, str]]:
+        """As many as time allows. Where starting may have real effects, only a prompt that is in the data is read."""
+        deadline, environment = time.monotonic() + OPENING_SECONDS, self._driver.environment
+        for task in tasks:
+            if time.monotonic() > deadline:
+                return
+            if issubclass(environment, Prompted) and environment.start is Prompted.start:
+                yield task.name, _request(prompt_of(task))
+            elif environment.forking != "never":
+                yield task.name, _request(self._open(task)[0][0])
+
+
+def _request(opening: list[Message]) -> str:
+    return digest([" ".join(message.text.casefold().split()) for message in opening if message.role == "user"])
+
+
+def _mlflow() -> tuple[str, str]:
+    from turncredit.tracking import tracker
+
+    client = tracker.existing(os.environ["MLFLOW_TRACKING_URI"])
+    with tracker.reaching(client):
+        client.search_registered_models(max_results=1)
+    return "ok", "its registry answers"
