@@ -1,6 +1,7 @@
 """The `turncredit` command. Its imports wait until they are needed, so that help and errors come at once."""
 
 import argparse
+import io
 import json
 import os
 import re
@@ -25,6 +26,8 @@ Options = argparse.Namespace
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return options.command(options) or 0
     except (TurncreditError, OSError) as error:

@@ -4,34 +4,46 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 
-_LIMIT: ContextVar[asyncio.Timeout | None] = ContextVar("limit", default=None)
+
+@dataclass
+class _Clock:
+    limit: asyncio.Timeout
+    stops: int = 0
+    left: float = 0.0
+
+
+_CLOCK: ContextVar[_Clock | None] = ContextVar("clock", default=None)
 
 
 @asynccontextmanager
 async def within(limit: asyncio.Timeout) -> AsyncIterator[None]:
-    outer = _LIMIT.get()
-    _LIMIT.set(limit)
+    outer = _CLOCK.get()
+    _CLOCK.set(_Clock(limit))
     try:
         async with limit:
             yield
     finally:
-        _LIMIT.set(outer)
+        _CLOCK.set(outer)
 
 
 @contextmanager
 def untimed() -> Iterator[None]:
     """Stops the step's clock, for work that has limits of its own and may queue behind other episodes'."""
-    limit = _LIMIT.get()
-    if limit is None or (when := limit.when()) is None:
+    clock, now = _CLOCK.get(), asyncio.get_running_loop().time
+    if clock is None:
         yield
         return
-    clock = asyncio.get_running_loop().time
-    left = when - clock()
-    with suppress(RuntimeError):  # the step is over, and left this task behind
-        limit.reschedule(None)
+    if not clock.stops:
+        clock.left = (clock.limit.when() or 0) - now()
+        with suppress(RuntimeError):  # the step is over, and left this task behind
+            clock.limit.reschedule(None)
+    clock.stops += 1
     try:
         yield
     finally:
-        with suppress(RuntimeError):
-            limit.reschedule(clock() + left)
+        clock.stops -= 1
+        if not clock.stops:
+            with suppress(RuntimeError):
+                clock.limit.reschedule(now() + clock.left)

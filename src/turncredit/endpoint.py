@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible chat endpoint."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,11 @@ class Busy(Exception):
     status = 503  # which is how an environment's step knows to try again
 
 
-class TooLong(TurncreditError):
+class Rejected(TurncreditError):
+    """The fault may lie with this request alone."""
+
+
+class TooLong(Rejected):
     """The conversation does not fit the model's context."""
 
 
@@ -53,7 +58,8 @@ class Endpoint:
         message = f"{self.url} answered {status}: {one_line(TurncreditError(text)):.300}"
         if status in (408, 429) or status >= 500:
             return Busy(message)
-        if status in (400, 413) and any(words in text.lower() for words in ("context length", "context_length")):
-            return TooLong(message)
+        if status in (400, 413, 422):
+            full = re.search(r"context.(length|size|window)|prompt is too long", text, re.IGNORECASE)
+            return (TooLong if full else Rejected)(message)
         hint = {401: f"; check {self.key_variable}", 404: "; check the model, and that the URL ends as in /v1"}
         return TurncreditError(message + hint.get(status, ""))

@@ -46,8 +46,8 @@ def find(key: str, name: str, built_in: Mapping[str, Any], code: Mapping[str, st
             f"{key}: {name!r} is unknown; use {', '.join(built_in)}, or your own as module:attr or a .py file"
         )
     # Last, so that a stray file in the working folder never shadows an installed package.
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+    folders = [Path.cwd(), *([Path(file).expanduser().parent.resolve()] if file else [])]
+    sys.path += [folder for folder in dict.fromkeys(map(str, folders)) if folder not in sys.path]
     try:
         if not file:
             return pkgutil.resolve_name(name)
@@ -56,6 +56,12 @@ def find(key: str, name: str, built_in: Mapping[str, Any], code: Mapping[str, st
         return module if name == file else attrgetter(name.rpartition(":")[2])(module)
     except Exception as error:
         raise TurncreditError(f"{key}: cannot import {name!r}: {one_line(error)}") from error
+
+
+def module_of(key: str, name: str, code: Mapping[str, str]) -> ModuleType | None:
+    """The user's module or file that `name` points into."""
+    place = file_of(name) or "".join(name.partition(":")[:2])
+    return find(key, place, {}, code) if place != name or file_of(name) or name.endswith(":") else None
 
 
 def find_class(key: str, name: str, built_in: Mapping[str, Any], base: type) -> Any:

@@ -56,6 +56,11 @@ def test_doctor_names_what_is_withheld_and_calls_nothing(shop, tmp_path, capsys)
     assert "look; not offered, since they may write: buy" in capsys.readouterr().out and not writes(tmp_path)
 
 
+def test_half_a_character_does_not_close_the_connection(shop):
+    said = heard(shop(allow=["buy"])(buy("tea"), buy("\ud83d"), LOOK))
+    assert said == ["bought", "Error: an argument holds half of a character", "basket: tea"]
+
+
 def test_a_dry_run_is_offered_and_never_sent(shop, tmp_path):
     assert heard(shop(dry_run=["buy"])(buy("tea"), LOOK)) == ["ok", "basket: "] and not writes(tmp_path)
 

@@ -146,3 +146,18 @@ def test_a_judge_s_last_line_is_the_reward_and_no_verdict_is_not_a_zero(folder, 
     assert (first.reward, first.success, second.reward) == (0.25, False, None) and "did not end with" in second.error
     assert asked[0][:2] == ("/v1/chat/completions", "Bearer marker-judge-key")
     assert asked[0][2]["conversation"][-1] == {"assistant": "SCORE: 1"} and asked[0][2]["reference_answer"][0] == "1200"
+
+
+@pytest.mark.parametrize("name", ["mine.py:Shop", "mine.py:TOOLS", "mine.py:basket"])
+def test_the_reward_comes_from_the_module_that_is_named(folder, name):
+    (folder / "shop_lib.py").write_text(
+        "import functools\nfrom turncredit.envs import *\ndef basket(state: State) -> State: return state\n"
+        "@tool\n@functools.cache\ndef price(item: str) -> int: return 3"
+    )
+    (folder / "mine.py").write_text(
+        "from shop_lib import *\nTOOLS = [basket, price]\ndef reward(attempt): return 0.25\n"
+        "class Shop(Prompted):\n    @tool\n    def basket(self): return {}"
+    )
+    episode = Played(name, "tasks")([Call("basket")], "1200")
+    assert (heard(episode), episode.reward) == (["{}"], 0.25)
+    assert heard(Played("shop_lib.py", "tasks")([Call("price", {"item": "tea"})])) == ["3"]

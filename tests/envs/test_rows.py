@@ -37,6 +37,7 @@ FILES = {
     "lines.json": "\n".join(json.dumps(row, indent=1) for row in ROWS),
     "commas.csv": as_csv(ROWS),
     "semicolons.CSV": as_csv(ROWS, ";") + ";;\n\n",
+    "spaced.csv": "sep=,\n" + as_csv(ROWS, "|").replace("|", ", "),
     "tabs.tsv": as_csv(ROWS, "\t").replace("key", " Key "),
 }
 

@@ -87,3 +87,8 @@ def test_memory_does_not_grow_with_the_size_of_the_tasks():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4_000_000  # of 40 MB
+
+
+def test_the_first_held_out_tasks_come_from_every_held_out_family():
+    held_out = split([Task(str(number), {"customer": number % 20}) for number in range(2000)], 0.3, "customer")[1]
+    assert {task.data["customer"] for task in held_out[:60]} == {task.data["customer"] for task in held_out}

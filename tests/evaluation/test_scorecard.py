@@ -15,8 +15,13 @@ def test_pass_at_k_is_the_share_of_subsets_with_a_success(outcomes, k):
 
 
 def test_no_success_still_leaves_an_interval_and_repeats_do_not_narrow_one():
-    assert estimate([[0]] * 10) == pytest.approx({"mean": 0, "low": 0, "high": 0.2775}, abs=1e-4)
-    assert estimate([[1] * 8] * 6 + [[0] * 8] * 4) == pytest.approx(estimate([[1]] * 6 + [[0]] * 4))
+    assert estimate([[0]] * 10) == pytest.approx({"mean": 0, "low": 0, "high": 0.2775, "n": 10}, abs=1e-4)
+    assert estimate([[1] * 8] * 6 + [[0] * 8] * 4) == pytest.approx(estimate([[1]] * 6 + [[0]] * 4) | {"n": 80})
+
+
+def test_two_families_that_happen_to_agree_are_no_surer_than_independent_tasks():
+    values = [[0, 1] * 50, [0, 1] * 49 + [1, 1]]
+    assert estimate(values)["low"] <= estimate([[each] for family in values for each in family])["low"]
 
 
 @pytest.mark.parametrize("scale", [1, 5])

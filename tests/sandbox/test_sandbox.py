@@ -35,6 +35,12 @@ HOSTILE = {
     "memory": ("hog = [bytearray(2**24) for _ in range(100)]", "MemoryError"),
     "output": ("for _ in range(10**6): print('x' * 100)", "bytes of output"),
     "big file": ("open('big', 'wb').write(bytes(2**23))", "files or"),
+    "deleted files": (
+        "import tempfile, time\nheld = [tempfile.TemporaryFile(buffering=0) for _ in range(9)]\n"
+        "for file in held: file.write(bytes(2**19))\ntime.sleep(1)",
+        "files or",
+    ),
+    "shared memory": ("import mmap\nmmap.mmap(-1, 2**20)", "PermissionError"),
     "many files": ("for n in range(1000): open(str(n), 'w').close()", "files or"),
     "raised limit": ("import resource\nresource.setrlimit(resource.RLIMIT_AS, (-1, -1))", "ValueError"),
     "crash": ("import ctypes\nctypes.string_at(0)", "SIGSEGV"),

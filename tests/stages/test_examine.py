@@ -47,7 +47,7 @@ def doctor(tmp_path, monkeypatch, capsys):
 
 def test_a_sound_environment_passes(doctor):
     status, output = doctor()
-    assert status == 0 and output.count(" ok: ") == 4 and "10 calls on 5 tasks" in output
+    assert status == 0 and output.count(" ok: ") == 5 and "10 calls on 5 tasks" in output
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,7 @@ def test_a_sound_environment_passes(doctor):
         ("    def note(self, text: str): return random.random()", "the tool note said"),
         ("    notes = []\n    def __init__(self, task): self.task = task", "not on the class"),
         ("    def outcome(self): return Outcome(random.random(), False)", "the reward was"),
+        ("    def note(self, text: str): return txet", "note raised NameError"),
         ("    def fork(self): return copy.copy(self)", "does not stand alone"),
         ("    def end_turn(self): self.lock = threading.Lock()", "fork failed: TypeError"),
         ("    tools = [{'function': {'name': 'f', 'parameters': {'type': 'dict'}}}]", "f.type is not JSON Schema"),

@@ -4,7 +4,9 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from turncredit.envs.base import Environment, Outcome
@@ -60,10 +62,13 @@ def tagged(answer: str) -> str:
     return answer.rpartition("<answer>")[2].partition("</answer>")[0].strip()
 
 
-def _normal(answer: Any) -> str:
+def _normal(answer: Any) -> str | Decimal:
     """Case, spacing, a closing full stop and the way a number is written do not count."""
     text = unicodedata.normalize("NFKC", answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False))
     text = " ".join(text.casefold().split()).removesuffix(".")
-    if number := re.fullmatch(r"(-?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+))(?:\.(\d+))?", text):
-        return f"{number[1].replace(',', '')}.{(number[2] or '').rstrip('0')}"
+    # A leading zero, as in a postcode, makes it text.
+    number = text.replace("\u2212", "-")
+    if re.fullmatch(r"[-+]?(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+|(?=\.))(\.\d+)?(e[-+]?\d{1,3})?", number):
+        with suppress(InvalidOperation):
+            return Decimal(number.replace(",", ""))
     return text

@@ -46,9 +46,10 @@ class Environment(ABC):
     forking: ClassVar[Literal["copy", "replay", "never"]] = "copy"
     task_model: ClassVar[type[BaseModel] | None] = None  # checks and converts each row of `env.data`
     split_by: ClassVar[str | None] = None  # the default for `env.split_by`
-    family_metric: ClassVar[str] = "whole_families"  # its name for the share of such sets that are solved throughout
+    family_metric: ClassVar[str | None] = None  # its name for the share of such sets that are solved throughout
     max_episodes: ClassVar[int | None] = None  # how many its services can hold at once
     exclusive_services: ClassVar[bool] = False  # whether two Pods that used them together would disturb each other
+    _never_waits: ClassVar[bool] = False  # if so, its steps need no thread and no timeout
     _task_columns: ClassVar[Mapping[str, str]] = {}
     done = False  # set it to end the episode after the current turn
 

@@ -33,7 +33,7 @@ def content_key(data: Row) -> str:
 
 def read_tasks(path: Path, columns: Mapping[str, str] = {}, model: type[BaseModel] | None = None) -> Iterator[Task]:
     """`columns` gives, for a field, the column that holds it. A file with no keys has its tasks named by content."""
-    known = {"key", *(_names(model) if model else ())}
+    known = {"key", *(("stratum", "answer", *_names(model)) if model else ())}
     for file in data_files(path):
         keyed = None
         for where, row in read_rows(file):
@@ -43,10 +43,12 @@ def read_tasks(path: Path, columns: Mapping[str, str] = {}, model: type[BaseMode
             keyed = "key" in row if keyed is None else keyed
             if keyed != ("key" in row):
                 raise TurncreditError(f'{where} has {"no" if keyed else "a"} "key", unlike the first row')
-            key, stratum = row.pop("key", None), row.pop("stratum", None)
+            key, stratum = row.get("key"), row.get("stratum")
             if keyed and (type(key) not in (str, int) or key == ""):
                 raise TurncreditError(f'{where} must be an object whose "key" is text or a whole number')
-            data = checked(row, model, where) if model else row
+            data = row | checked(row, model, where) if model else row
+            for name in ("key", "stratum", columns.get("key", "")):  # or no two tasks could ever be found equal
+                data.pop(name, None)
             yield Task(str(key) if keyed else content_key(data), data, "" if stratum is None else str(stratum), where)
 
 
@@ -56,7 +58,6 @@ def _names(model: type[BaseModel]) -> Iterator[str]:
 
 
 def _mapped(row: Row, columns: Mapping[str, str], where: str) -> Row:
-    """The columns stay under their own names too."""
     mapped = {}
     for field, column in columns.items():
         value: Any = row

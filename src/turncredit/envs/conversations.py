@@ -11,11 +11,22 @@ from turncredit.envs.columns import Fields, FromJson, named
 from turncredit.envs.tools import Schema, wrapped
 from turncredit.episodes.forest import Call, Message, Task
 
+_TEXT_PARTS = {"text", "input_text", "output_text"}
+_PARTS = _TEXT_PARTS | {"image_url", "input_image", "input_audio", "refusal", "reasoning", "thinking", "tool_use"}
+
 
 def _text(content: Any) -> Any:
-    if not isinstance(content, list):
-        return "" if content is None else json.dumps(content) if isinstance(content, dict | int | float) else content
-    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+    """Parts of text are joined. Any other JSON, such as a tool's list of results, is spelt as a live tool's is."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    kinds = (
+        {str(each.get("type")) for each in content if isinstance(each, dict)} if isinstance(content, list) else set()
+    )
+    if not kinds & _PARTS:
+        return json.dumps(content, ensure_ascii=False)
+    if not kinds <= _TEXT_PARTS or not all(
+        isinstance(each, dict) and isinstance(each.get("text"), str) for each in content
+    ):
         raise ValueError("only parts of text can be read")
     return "".join(part["text"] for part in content)
 
@@ -81,6 +92,8 @@ class Conversation(Fields):
         for place, entry in enumerate(self.messages):
             if entry.role == "assistant":
                 asked = entry.tool_calls or []
+                if not (asked or entry.content.strip() or entry.weight == 0):
+                    raise ValueError(f"message {place + 1} has neither content nor tool_calls")
                 calls = [Call(each.function.name, each.function.arguments) for each in asked]
                 heard = list(self._heard(place + 1, asked))
                 yield Shown(entry.content, entry.reasoning_content, calls, heard, entry.weight != 0)

@@ -22,6 +22,7 @@ from turncredit.errors import one_line
 from turncredit.sandbox import SandboxError
 
 FIRST_RETRY_SECONDS = 0.5
+_SCORERS = ("env.reward", "env.score")
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,13 @@ class Driver:
         try:
             yield instance
         finally:
+            closing = asyncio.ensure_future(instance.close()) if instance.closes else None
             try:
-                await instance.close()
+                if closing:
+                    await asyncio.shield(closing)
             finally:
+                if closing and not closing.done():  # cancelled meanwhile, but what it holds must still be let go
+                    await closing
                 worker.close()
 
 
@@ -89,10 +94,13 @@ class Instance:
     async def restore(self, saved: Attempt) -> None:
         self.attempt = await self._forked(saved)
 
+    @property
+    def closes(self) -> bool:
+        return "attempt" in vars(self) and self.env.provides("close_episode")
+
     async def close(self) -> None:
-        if "attempt" in vars(self) and self.env.provides("close_episode"):
-            with suppress(EnvironmentFailure):  # the episode has its result, or a failure of its own
-                await self.run("close_episode", self.env.close_episode)
+        with suppress(EnvironmentFailure):  # the episode has its result, or a failure of its own
+            await self.run("close_episode", self.env.close_episode)
 
     async def step(self, calls: Sequence[Call], answer: str) -> list[Message]:
         """Plays one reply. Calls run in the order written. No messages back means that the user has left."""
@@ -112,7 +120,9 @@ class Instance:
         if not self._driver.scores:
             return None
         scorer = self._driver.score
-        score = await self.run("score", lambda: scorer(self.attempt) if scorer else self.env.score())
+        score = await (
+            self.run("env.score", lambda: scorer(self.attempt)) if scorer else self.run("score", self.env.score)
+        )
         return None if score is None else _finite("score", score.reward if isinstance(score, Outcome) else score)
 
     async def outcome(self) -> Outcome:
@@ -122,7 +132,7 @@ class Instance:
             own = await self.run("outcome", self.env.outcome)
             if not isinstance(own, Outcome):
                 raise EnvironmentFailure(f"outcome must return an Outcome, not {type(own).__name__}")
-        found = await self.run("reward", lambda: scorer(replace(self.attempt, outcome=own))) if scorer else own
+        found = await self.run("env.reward", lambda: scorer(replace(self.attempt, outcome=own))) if scorer else own
         if not isinstance(found, Outcome):
             reward = _finite("reward", found)
             found = Outcome(reward, own.success if own else reward >= 1)
@@ -141,7 +151,8 @@ class Instance:
             raise EnvironmentFailure(f"{what} failed: {one_line(error)}") from error
 
     async def _forked(self, attempt: Attempt) -> Attempt:
-        return replace(attempt, env=await self.run("fork", attempt.env.fork))
+        env = await self.run("fork", attempt.env.fork)
+        return replace(attempt, env=env, task=getattr(env, "task", attempt.task))
 
     async def _call(self, call: Call) -> Message:
         try:
@@ -170,6 +181,8 @@ class Instance:
         while True:
             if pace:
                 await pace.wait()
+            if self._driver.environment._never_waits and what not in _SCORERS:
+                return step()
             limit = asyncio.timeout(self._driver.timeout_seconds)
             try:
                 async with within(limit):
@@ -179,6 +192,8 @@ class Instance:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
                 raise EnvironmentFailure(f"{what} was cancelled") from None
+            except SystemExit as error:  # from an async step, such as one that runs argparse
+                raise RuntimeError(repr(error)) from error
             except SandboxError as error:
                 raise EnvironmentFailure(one_line(error)) from error
             except Exception as error:

@@ -28,28 +28,26 @@ class Functions(Prompted):
         return function(**call.arguments | given)
 
 
-def environment_of(found: object, name: str) -> tuple[type[Environment], ModuleType | None]:
-    """Also returns the module whose `reward` and `score` functions apply."""
-    if _is_environment(found):
-        return found, None  # type: ignore[return-value]
+def environment_of(found: object, module: ModuleType | None, name: str) -> type[Environment]:
+    """`found` is what `name` names, and `module` is where."""
+    listed: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
     if isinstance(found, ModuleType):
         members = list(vars(found).values())
         classes = [each for each in members if _is_environment(each) and each.__module__ == found.__name__]
         classes = [each for each in classes if not any(each in other.__mro__[1:] for other in classes)]
-        tools = [each for each in members if inspect.isfunction(each) and hasattr(each, "is_tool")]
-        if len(classes) == 1 and not tools:
-            return classes[0], found if not classes[0].provides("outcome") else None
-        if classes or not tools:
+        tools = [each for each in members if callable(each) and "is_tool" in getattr(each, "__dict__", ())]
+        if len(classes) + bool(tools) != 1:
             raise TurncreditError(
                 f"env.name: {name} should hold either one Environment class or functions marked @tool; "
                 f"otherwise name one, as in {name.rstrip(':')}:MyEnv"
             )
-        return _of_functions(list(dict.fromkeys(tools)), found), found
-    listed: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
-    if not (listed and all(map(inspect.isfunction, listed))):
+        listed = classes or list(dict.fromkeys(tools))
+    if len(listed) == 1 and _is_environment(listed[0]):
+        environment: type[Environment] = listed[0]
+        return environment
+    if not (listed and all(inspect.isroutine(inspect.unwrap(each)) for each in listed)):
         raise TurncreditError(f"env.name: {name!r} is not a subclass of Environment, a function or a list of functions")
-    module = inspect.getmodule(listed[0])
-    return _of_functions(listed, module), module
+    return _of_functions(listed, module)
 
 
 def _is_environment(found: object) -> bool:
@@ -64,7 +62,8 @@ def _of_functions(functions: Sequence[Function], module: ModuleType | None) -> t
     table, schemas = {}, []
     for function in functions:
         try:
-            ours = {name: kind for name, kind in get_type_hints(function).items() if kind in (State, Task)}
+            hints = get_type_hints(function)
+            ours = {name: kind for name, kind in hints.items() if kind in (State, Task) and name != "return"}
             shown = _without(function, ours)
             schemas.append(schema_of(function.__name__, shown, hidden=ours))
             table[function.__name__] = converting(shown), ours
@@ -81,6 +80,6 @@ def _without(function: Function, ours: dict[str, type]) -> Function:
         return function(*arguments, **keywords)
 
     shown.__name__, shown.__doc__ = function.__name__, function.__doc__
-    shown.__annotations__ = get_type_hints(function, include_extras=True) | dict.fromkeys(ours, Any)
+    shown.__annotations__ = get_type_hints(function, include_extras=True) | dict.fromkeys([*ours, "return"], Any)
     shown.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
     return shown

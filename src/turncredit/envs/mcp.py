@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import os
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -16,6 +17,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from pydantic import Field, model_validator
 
 from turncredit.config import Section, Text, Url
+from turncredit.cores import usable_cores
 from turncredit.envs.base import Result
 from turncredit.envs.outages import EnvironmentFailure, Unavailable, is_safe_to_retry
 from turncredit.envs.prompted import Prompted
@@ -25,6 +27,7 @@ from turncredit.errors import TurncreditError, one_line
 
 TOKEN_VARIABLE = "TURNCREDIT_MCP_TOKEN"
 DRY_RESULT = "ok"
+OPENING_SECONDS = 120
 
 
 class Options(Section):
@@ -71,12 +74,14 @@ class _Connection:
 
     async def _keep(self) -> None:
         try:
-            async with self._transport() as transport, Client(transport, cache=None) as client:
+            opening = asyncio.timeout(OPENING_SECONDS)
+            async with opening, self._transport() as transport, Client(transport, cache=None) as client:
                 page = await client.list_tools()
                 tools = list(page.tools)
                 while page.next_cursor:
                     page = await client.list_tools(cursor=page.next_cursor)
                     tools += page.tools
+                opening.reschedule(None)
                 self._opened.set_result((client, tools))
                 await self._closing.wait()
         except Exception as error:
@@ -126,7 +131,7 @@ class Mcp(Prompted):
     def with_options(cls, options: Mapping[str, Any]) -> type[Self]:
         checked = Options(**options)
         # A process for each episode is costly, and a rollout would start hundreds.
-        most = 2 * (os.cpu_count() or 1) if checked.isolated and checked.command else None
+        most = 2 * usable_cores() if checked.isolated and checked.command else None
         return cls.variant(options=checked, forking=checked.forking, max_episodes=most, _shared={})
 
     def __init__(self, task: Task, **options: Any) -> None:
@@ -167,6 +172,8 @@ class Mcp(Prompted):
     async def call(self, call: Call) -> Result:
         if call.name in self.options.dry_run:
             return Result(DRY_RESULT)
+        if re.search("[\ud800-\udfff]", json.dumps(call.arguments, ensure_ascii=False)):
+            raise ToolError("an argument holds half of a character")  # which would close everyone's connection
         connection = self._connection()
         client, _ = await connection.opened()
         try:

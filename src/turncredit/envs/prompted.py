@@ -1,8 +1,10 @@
 """An environment whose tasks are prompts. The episode ends at the first reply with no call."""
 
-from typing import Annotated, Any, ClassVar, Literal
+import json
+import re
+from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, field_validator
+from pydantic import BaseModel, field_validator
 
 from turncredit.envs.base import Environment
 from turncredit.envs.columns import Fields, named
@@ -19,25 +21,25 @@ class _Said(BaseModel):
     content: Content
 
 
-def _as_messages(prompt: Any) -> Any:
-    return [{"role": "user", "content": str(prompt)}] if isinstance(prompt, str | int | float) else prompt
-
-
 class Prompt(Fields):
-    prompt: Annotated[list[_Said], BeforeValidator(_as_messages), Field(min_length=1)] = named(
-        "prompt", "question", "problem", "messages"
-    )
+    prompt: str | list[dict[str, str]] = named("prompt", "question", "problem", "messages")
 
-    @field_validator("prompt")
+    @field_validator("prompt", mode="before")
     @classmethod
-    def _says_something(cls, prompt: list[_Said]) -> list[_Said]:
-        if not prompt[-1].content.strip():
-            raise ValueError("it is empty")
+    def _text_or_messages(cls, prompt: Any) -> Any:
+        if isinstance(prompt, str) and re.match(r'\[\s*{\s*"(role|content)"', prompt):  # as a CSV file holds messages
+            prompt = json.loads(prompt)
+        if isinstance(prompt, list):
+            prompt = [_Said.model_validate(each).model_dump() for each in prompt]
+        last = prompt[-1]["content"] if prompt and isinstance(prompt, list) else prompt
+        if type(last) not in (str, int, float) or not str(last).strip():
+            raise ValueError("it must be text or a list of messages, and not be empty")
         return prompt
 
 
 def prompt_of(task: Task) -> list[Message]:
-    return [Message(each["role"], each["content"]) for each in _as_messages(task.data["prompt"])]
+    prompt = task.data["prompt"]
+    return [Message("user", prompt)] if isinstance(prompt, str) else [Message(m["role"], m["content"]) for m in prompt]
 
 
 class Prompted(Environment):

@@ -159,17 +159,21 @@ def _csv(file: TextIO, path: Path) -> Rows:
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     lines, leading = _lines(file, path), []
     for line in lines:
-        leading.append(line)
-        if line.strip():
+        leading.append("\n" if re.fullmatch(r"sep=.\s*", line) else line)  # Excel's hint
+        if leading[-1].strip():
             break
     unquoted = re.sub(r'"[^"]*"', "", "".join(leading[-1:]))
     separator = max("\t,;|" if ".tsv" in path.name.lower() else ",;\t|", key=unquoted.count)
-    reader, header, line_number = csv.reader(chain(leading, lines), delimiter=separator, strict=True), None, 1
+    spaced = unquoted.count(f"{separator} ") == unquoted.count(separator) > 0
+    reader = csv.reader(chain(leading, lines), delimiter=separator, skipinitialspace=spaced, strict=True)
+    header, line_number = None, 1
     try:
         for cells in reader:
             where, line_number = f"{path}, line {line_number}", reader.line_num + 1
             if not any(cell.strip() for cell in cells):
                 continue
+            if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                raise TurncreditError(f"{where} opens a quotation mark that seems to swallow the rows after it")
             if header is None:
                 header = _header(cells, where)
             elif [cell.strip().lstrip("\ufeff") for cell in cells] != header:  # joined files repeat it

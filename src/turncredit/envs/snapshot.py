@@ -71,19 +71,21 @@ class TaskFile(Sequence[Task]):
 
 
 def split(tasks: Iterable[Task], held_out: float, by: str | None = None) -> tuple[TaskFile, TaskFile]:
-    """Training and held-out tasks, each in the order of their draws.
+    """Training and held-out tasks, each shuffled by their keys, so that the first few are a fair sample.
 
     The side depends only on the key, or on the field `by`, so new data never moves a task across.
     """
     edges, keys, families = array("q", [0]), array("q"), array("q")
     with tempfile.TemporaryFile() as file:
         for task in tasks:
+            if not isinstance(task, Task):
+                raise TurncreditError(f"tasks() must give Task objects, and not {task!r:.80}")
             edges.append(edges[-1] + file.write(_line(task) + task.where.encode(errors="replace")))
             keys.append(derive_seed("split", task.key))
             families.append(derive_seed("split", family(task, by)) if by else keys[-1])
         file.flush()
         spooled = TaskFile(file, edges)
-    order = np.lexsort((keys, families))
+    order = np.argsort(keys)
     order = order[~np.isin(order, _repeats(spooled, np.asarray(keys)))]
     held = np.asarray(families)[order] / 2**63 < held_out
     return spooled[order[~held]], spooled[order[held]]
@@ -110,9 +112,9 @@ def _repeats(tasks: TaskFile, keys: Ints) -> Ints:
 
 def _line(task: Task) -> bytes:
     try:
-        line = json.dumps(task.stored, allow_nan=False)
+        line = json.dumps(task.stored)
         if json.loads(line) == task.stored:
             return f"{line}\n".encode()
     except (TypeError, ValueError, RecursionError):
         pass
-    raise TurncreditError(f"{task.name} must hold only JSON values: text keys, lists and not tuples, and no NaN")
+    raise TurncreditError(f"{task.name} must hold only JSON values: text keys, lists and not tuples")

@@ -15,12 +15,15 @@ class Worker:
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
-        threading.Thread(target=_serve, args=[self._jobs], daemon=True).start()
+        self._thread: threading.Thread | None = None
 
     def close(self) -> None:
         self._jobs.put(None)
 
     async def run(self, step: Callable[[], Any]) -> Any:
+        if not self._thread:
+            self._thread = threading.Thread(target=_serve, args=[self._jobs], daemon=True)
+            self._thread.start()
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
         self._jobs.put((step, future))

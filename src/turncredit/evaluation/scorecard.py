@@ -27,13 +27,16 @@ def estimate(clusters: Sequence[Sequence[float]]) -> Figure:
     values, sizes = np.concatenate([np.asarray(each, float) for each in clusters]), np.array(list(map(len, clusters)))
     mean, count = float(values.mean()), len(clusters)
     variance = float(((np.array(list(map(sum, clusters))) - mean * sizes) ** 2).sum()) / len(values) ** 2
+    variance, free = variance * count / max(count - 1, 1), max(count - 1, 1)
+    t = Z + (Z**3 + Z) / (4 * free) + (5 * Z**5 + 16 * Z**3 + 3 * Z) / (96 * free**2)  # Student's, by its series
     if values.min() < 0 or values.max() > 1:
-        half = Z * sqrt(variance * count / max(count - 1, 1))
-        return {"mean": mean, "low": mean - half, "high": mean + half}
-    size = mean * (1 - mean) / variance if variance > 1e-15 else count
+        return {"mean": mean, "low": mean - t * sqrt(variance), "high": mean + t * sqrt(variance), "n": len(values)}
+    least = len(values) ** 2 / float((sizes**2).sum())  # as if each cluster's values were all the same
+    size = mean * (1 - mean) / max(variance, 1e-15) * (Z / t) ** 2
+    size = min(max(size, least), len(values))
     centre, half = mean + Z**2 / (2 * size), Z * sqrt(mean * (1 - mean) / size + Z**2 / (4 * size**2))
     low, high = ((centre + side * half) / (1 + Z**2 / size) for side in (-1, 1))
-    return {"mean": mean, "low": min(max(low, 0), mean), "high": max(min(high, 1), mean)}
+    return {"mean": mean, "low": min(max(low, 0), mean), "high": max(min(high, 1), mean), "n": len(values)}
 
 
 def scorecard(forest: Forest, family: Callable[[Task], str], family_metric: str | None) -> dict[str, Any]:
@@ -48,6 +51,8 @@ def scorecard(forest: Forest, family: Callable[[Task], str], family_metric: str 
         return estimate([each for each in clusters.values() if each]) if any(clusters.values()) else None
 
     def passing(k: int) -> Callable[[Group], list[float]]:
+        if k == 1:
+            return lambda group: [float(episode.success) for episode in group.episodes]
         return lambda group: [pass_at(k, samples, sum(episode.success for episode in group.episodes))]
 
     def own(name: str) -> Callable[[Group], list[float]]:
@@ -98,11 +103,14 @@ def _tokens(episodes: Sequence[Episode]) -> dict[str, float]:
 
 
 def scorecard_rows(card: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    episodes = card["tasks"] * card["samples"]
     figures = {"Success": card["success"]} | {f"  {name}": each for name, each in card["strata"].items()}
     figures |= {f"pass@{k}": each for k, each in card["pass_at"].items() if k != "1"}
     for name, each in (figures | {"Reward": card["reward"]} | card["metrics"]).items():
         if each:
-            yield name, "{mean:.3f} ({low:.3f} to {high:.3f})".format(**each)
+            partial = name not in figures and each["n"] < episodes and (card["errors"] or name == "Reward")
+            over = f", over {each['n']} of {episodes} episodes" * bool(partial)
+            yield name, "{mean:.3f} ({low:.3f} to {high:.3f})".format(**each) + over
     cost = card["per_episode"]
     valid = f", {card['valid_calls']:.0%} of them valid" if cost["calls"] else ""
     yield "An episode", f"{cost['turns']:.1f} turns and {cost['calls']:.1f} calls{valid}"
@@ -112,4 +120,7 @@ def scorecard_rows(card: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if cut := [f"{count} by rollout.{limits[end]}" for end, count in card["cut_off"].items() if count]:
         yield "Cut off", ", ".join(cut)
     if card["errors"]:
-        yield "Errors", f"{card['errors']}, counted as failures; the first was {card['first_error']}"
+        yield (
+            "Errors",
+            f"{card['errors']}, counted as failures in success and pass@k; the first was {card['first_error']}",
+        )

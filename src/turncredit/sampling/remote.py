@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from turncredit.config import Config
-from turncredit.endpoint import Busy, Endpoint, TooLong
+from turncredit.endpoint import Busy, Endpoint, Rejected, TooLong
 from turncredit.envs.driver import FIRST_RETRY_SECONDS, Driver, Instance
 from turncredit.envs.outages import EnvironmentFailure
 from turncredit.episodes.forest import Call, Episode, Forest, Group, Task, Turn
@@ -20,11 +20,12 @@ from turncredit.seeds import derive_seed
 KEY_VARIABLE = "TURNCREDIT_ENDPOINT_KEY"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Remote:
     driver: Driver
     endpoint: Endpoint
     config: Config
+    answered: bool = False
 
     async def play(self, tasks: Sequence[Task], samples: int, seed: int, temperature: float) -> Forest:
         groups = [Group(task) for task in tasks]
@@ -51,11 +52,16 @@ class Remote:
             choice, usage = await self._complete(request | self.config.evaluate.request)
         except TooLong:
             return None
+        except Rejected as error:
+            if not self.answered:  # so it is probably the settings
+                raise
+            raise EnvironmentFailure(str(error)) from error
+        self.answered = True
         text = str(choice["message"].get("content") or "")
         turn = add_untokenised(turns, text, list(map(_call, choice["message"].get("tool_calls") or [])))
         turn.origin, turn.stop = "policy", "length" if choice.get("finish_reason") == "length" else "stop"
         turn.evidence = {key: usage[key] for key in ("prompt_tokens", "completion_tokens") if usage.get(key)}
-        return text.rpartition("</think>")[2].strip()
+        return text.rpartition("</think>")[2].partition("<think>")[0].strip()
 
     async def _complete(self, request: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         settings, attempt = self.config.sampler, 0

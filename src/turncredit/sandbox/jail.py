@@ -6,6 +6,7 @@ Neither needs a privilege or a namespace, so both work in an ordinary Pod.
 import ctypes
 import errno
 import fcntl
+import mmap
 import os
 import resource
 import signal
@@ -39,7 +40,7 @@ _CALLS = """
     read readv pread64 write writev pwrite64 lseek close dup dup2 dup3 pipe pipe2 ftruncate fsync fdatasync
     stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat getdents64 getcwd chdir
     unlink unlinkat rename renameat renameat2 umask
-    brk mmap mremap munmap mprotect madvise futex set_robust_list rseq sched_yield sched_getaffinity
+    brk mremap munmap mprotect madvise futex set_robust_list rseq sched_yield sched_getaffinity
     rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack alarm setitimer getitimer pause restart_syscall
     clock_gettime clock_getres gettimeofday time times nanosleep clock_nanosleep getrusage getrlimit getrandom
     poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait getsockname sendto recvfrom
@@ -118,6 +119,7 @@ def _rules() -> Iterator[tuple[int, str, tuple[int, int, int] | None]]:
         yield _ALLOW, "fcntl", (1, _ALL, command)
     for request in (termios.TCGETS, termios.FIONBIO, termios.FIOCLEX):
         yield _ALLOW, "ioctl", (1, _ALL, request)
+    yield _ALLOW, "mmap", (3, 0xF, mmap.MAP_PRIVATE)  # shared pages can outlive their mapping, and so its limit
     yield _ALLOW, "prlimit64", (0, _ALL, 0)
     yield _ALLOW, "socketpair", (1, 0xF, socket.SOCK_STREAM)  # asyncio needs one, and it reaches only its other end
     yield _ALLOW, "clone", (0, _CLONE_THREAD, _CLONE_THREAD)

@@ -17,7 +17,7 @@ class SandboxError(TurncreditError):
 
 @dataclass(frozen=True)
 class Limits:
-    seconds: float = 5.0  # of CPU time, so a busy machine fails no one; by the clock, it gets three times as long
+    seconds: float = 5.0  # of CPU time; by the clock, it gets three times as long
     memory_bytes: int = 1024 * MIB
     output_bytes: int = MIB  # for each of stdout, stderr and the returned value
     disk_bytes: int = 64 * MIB

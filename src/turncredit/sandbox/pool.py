@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from turncredit.cores import usable_cores
 from turncredit.deadline import untimed
 from turncredit.sandbox.job import ARGUMENTS, SCRATCH, STDERR, STDIN, STDOUT, VALUE, Limits, Ran, SandboxError
 
@@ -57,7 +58,7 @@ def require(module: str = PROGRAMS) -> None:
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_WORKERS), "sandbox")
+    return ThreadPoolExecutor(min(usable_cores(), MOST_WORKERS), "sandbox")
 
 
 def _run(jobs: Sequence[Job], limits: Limits, module: str) -> list[Ran]:

@@ -6,13 +6,15 @@ import contextlib
 import importlib
 import io
 import json
-import pickle
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any
 
 from turncredit.sandbox.job import LINK_FD
+from turncredit.sandbox.values import decode, encode
 
 # Contest solutions take these for granted. Importing them here also makes them warm.
 CONTEST_MODULES = "string re datetime collections heapq bisect copy math random statistics itertools functools operator"
@@ -22,12 +24,6 @@ for _name in (*CONTEST_MODULES.split(), "typing"):
 _CONTEST = {name: value for name, value in _CONTEST.items() if name not in vars(builtins)}
 _CONTEST |= {name: importlib.import_module(name) for name in (*CONTEST_MODULES.split(), "sys", "json")}
 
-_PLAIN = {
-    "builtins": {"complex", "range", "set", "frozenset", "bytearray", "int", "float", "str", "list", "dict"},
-    "collections": {"Counter", "OrderedDict", "defaultdict", "deque"},
-    "decimal": {"Decimal"},
-    "fractions": {"Fraction"},
-}
 _MOST_REPLY_BYTES = 2**26
 
 
@@ -37,10 +33,13 @@ def ready() -> None:
 
 def script(code: str, contest: bool = False) -> None:
     try:
-        exec(compile(code, "<code>", "exec"), _namespace(contest) | {"__name__": "__main__"})
+        exec(compile(code, "<code>", "exec"), _namespace(contest, "__main__"))
     except SystemExit as leaving:
         if leaving.code:
             raise
+    for thread in threading.enumerate():
+        if not (thread.daemon or thread is threading.main_thread()):
+            thread.join()
 
 
 def tool(sources: Sequence[str], name: str, arguments: dict[str, Any]) -> str:
@@ -77,9 +76,10 @@ def candidate(prelude: str, readings: Sequence[str], name: str) -> None:
     while True:
         arguments, keywords = link.recv()
         try:
-            link.send((namespace[name](*arguments, **keywords), None))
+            reply = [encode(namespace[name](*arguments, **keywords)), None]
         except Exception as error:
-            link.send((None, f"{type(error).__name__}: {error}"[:300]))
+            reply = [None, f"{type(error).__name__}: {error}"[:300]]
+        link.send_bytes(json.dumps(reply).encode())
 
 
 def tests(prelude: str, test: str, name: str) -> dict[str, Any]:
@@ -88,8 +88,9 @@ def tests(prelude: str, test: str, name: str) -> dict[str, Any]:
     The solution is in another process and can send back only plain data, so it can neither read the tests, nor forge
     their verdict, nor return an object that equals everything.
     """
-    link, namespace, faults = Connection(LINK_FD), _namespace(False), []
-    lost = asked = False
+    link, namespace = Connection(LINK_FD), _namespace(False)
+    faults: list[str] = []
+    lost, asked, first_fault = False, False, None
 
     def remote(*arguments: Any, **keywords: Any) -> Any:
         nonlocal lost, asked
@@ -100,14 +101,12 @@ def tests(prelude: str, test: str, name: str) -> dict[str, Any]:
         except (OSError, EOFError):
             lost = True
             raise
-        try:
-            value, fault = _PlainData(io.BytesIO(reply)).load()
-        except Exception as error:
-            value, fault = None, error
+        value, fault = json.loads(reply)
         if fault:
             faults.append(str(fault)[:300])
-            raise RuntimeError(fault)
-        return value
+            kind = vars(builtins).get(faults[-1].partition(":")[0])
+            raise (kind if isinstance(kind, type) and issubclass(kind, Exception) else RuntimeError)(faults[-1])
+        return decode(value)
 
     exec(prelude, namespace)
     namespace[name], statements, passed = remote, ast.parse(test).body, []
@@ -117,35 +116,33 @@ def tests(prelude: str, test: str, name: str) -> dict[str, Any]:
                 _execute(statement, namespace)
         namespace[checks[-1].args.args[0].arg], statements = remote, checks[-1].body
     for statement in statements:
-        asked = False
+        asked, faults[:] = False, []
         try:
             _execute(statement, namespace)
-            passed += [True] * (asked if isinstance(statement, ast.Expr) else _asserts(statement))
+            passed += [True] * _is_test(statement, asked)
         except Exception:
             passed.append(False)
+            first_fault = first_fault or next(iter(faults), None)
     count = 0 if lost and all(passed) else sum(passed)  # a test that expects an error must not pass by its death
-    return {"passed": count, "total": len(passed), "fault": next(iter(faults), None), "lost": lost}
+    return {"passed": count, "total": len(passed), "fault": first_fault, "lost": lost}
 
 
-def _asserts(statement: ast.stmt) -> bool:
-    """`assert True` and a helper's definition test nothing."""
+def _is_test(statement: ast.stmt, asked: bool) -> bool:
+    """`assert True` and a definition test nothing. A loop that `asked` the solution may assert through a helper."""
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef | ast.Assign | ast.AnnAssign):
+        return False
     found = (node for node in ast.walk(statement) if isinstance(node, ast.Assert))
-    return not isinstance(statement, ast.FunctionDef) and any(not isinstance(n.test, ast.Constant) for n in found)
+    return asked or any(not isinstance(node.test, ast.Constant) for node in found)
 
 
 def _execute(statement: ast.stmt, namespace: dict[str, Any]) -> None:
     exec(compile(ast.Module([statement], []), "<code>", "exec"), namespace)
 
 
-def _namespace(contest: bool) -> dict[str, Any]:
+def _namespace(contest: bool, name: str = "solution") -> dict[str, Any]:
+    """A real module's, since dataclasses and pickle look for it."""
+    module = sys.modules[name] = ModuleType(name)
     if contest:
         sys.setrecursionlimit(50_000)
-    return {"__name__": "solution"} | (_CONTEST if contest else {})
-
-
-class _PlainData(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Callable[..., Any]:
-        if name not in _PLAIN.get(module, ()):
-            raise TypeError(f"the solution returned a {name}, which is not plain data")
-        found: Callable[..., Any] = super().find_class(module, name)
-        return found
+        vars(module).update(_CONTEST)
+    return vars(module)

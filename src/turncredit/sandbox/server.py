@@ -118,7 +118,10 @@ class _Child:
         for entry in os.scandir(self._folder / SCRATCH):
             with suppress(FileNotFoundError):
                 sizes.append(entry.stat().st_size)
-        if len(sizes) > limits.files or sum(sizes) > limits.disk_bytes:
+        written = 0  # which counts files that were deleted while open
+        with suppress(OSError):  # it has ended
+            written = int(Path(f"/proc/{self.pid}/io").read_text().split()[3]) - 3 * limits.output_bytes
+        if len(sizes) > limits.files or max(sum(sizes), written) > limits.disk_bytes:
             return f"it wrote more than {limits.files} files or {limits.disk_bytes:,} bytes"
         return None
 

@@ -36,29 +36,45 @@ def write_marks(marks: Marks, folder: Path) -> None:
 
 
 def marks_of(training: Iterable[Task]) -> Marks:
-    """Where few tasks differ in their data, it holds only parameters, and the key alone tells them apart."""
-    keys, contents = keys_and_contents(training)
-    distinct = np.setdiff1d(contents, np.array([_mark("data", {})], np.uint64))
-    return np.concatenate([keys, distinct]) if len(distinct) >= len(keys) / 4 else keys
+    """Where few tasks differ in their data, it holds only parameters, and the key alone tells them apart.
+
+    Data that has a prompt is more than that. Where few differ in their prompts, the rest of the data sets the problem.
+    """
+    keys, contents, gists = task_marks(training)
+    prompted = contents[contents != gists]
+    varied = (np.setdiff1d(each, np.array([_mark("data", {})], np.uint64)) for each in (contents, gists))
+    return np.concatenate([keys, prompted, *(each for each in varied if len(each) >= len(keys) / 4)])
 
 
 def unseen(held_out: TaskFile, inherited: Marks, own: Marks) -> TaskFile:
     """A known key means that the split has moved. A known task under a new key is only left out."""
-    keys, contents = keys_and_contents(held_out)
-    if seen := held_out[np.flatnonzero(np.isin(keys, inherited))]:
+    keys, *contents = task_marks(held_out)
+    if seen := held_out[np.flatnonzero(among(keys, inherited))]:
         raise TurncreditError(
             f"the model or an ancestor was trained on {len(seen)} of the held-out tasks, such as {seen[0].key!r}; "
             "put env.held_out and env.split_by back as they were, or remove those tasks"
         )
-    kept = held_out[np.flatnonzero(~np.isin(contents, np.concatenate([inherited, own])))]
+    kept = held_out[np.flatnonzero(~among(np.array(contents), np.concatenate([inherited, own])).any(axis=0))]
     if not kept:
         raise TurncreditError("every held-out task is, under another key, one that this run or an ancestor trains on")
     return kept
 
 
-def keys_and_contents(tasks: Iterable[Task]) -> tuple[Marks, Marks]:
-    pairs = np.fromiter(((_mark("key", task.key), _mark("data", task.data)) for task in tasks), (np.uint64, 2))
-    return pairs[:, 0], pairs[:, 1]
+def task_marks(tasks: Iterable[Task]) -> Marks:
+    """[3, tasks]: of the key, of the data, and of the prompt and answer, which outlast an export with new columns."""
+
+    def marks(task: Task) -> tuple[int, int, int]:
+        data, content = task.data, _mark("data", task.data)
+        gist = [" ".join(str(data.get(field, "")).casefold().split()) for field in ("prompt", "answer")]
+        return _mark("key", task.key), content, _mark("gist", gist) if gist[0] else content
+
+    return np.fromiter(map(marks, tasks), (np.uint64, 3)).T
+
+
+def among(marks: Marks, known: Marks) -> NDArray[np.bool_]:
+    """As `np.isin`, which would take several copies of both."""
+    known = np.sort(known)
+    return np.searchsorted(known, marks, "right") > np.searchsorted(known, marks, "left")
 
 
 def _mark(kind: str, value: object) -> int:

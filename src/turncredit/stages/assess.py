@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from turncredit.config import Config
 from turncredit.endpoint import Endpoint
 from turncredit.envs.snapshot import family
@@ -21,8 +19,8 @@ from turncredit.evaluation.metrics import too_many_errors
 from turncredit.evaluation.scorecard import scorecard
 from turncredit.sampling.remote import KEY_VARIABLE, Remote
 from turncredit.seeds import derive_seed
-from turncredit.stages.ancestry import keys_and_contents, marks_of, read_marks, unseen
-from turncredit.stages.datasets import load_all, load_split, split_field
+from turncredit.stages.ancestry import among, marks_of, read_marks, task_marks, unseen
+from turncredit.stages.datasets import load_split, split_field
 from turncredit.stages.parts import make_driver
 from turncredit.tracking.store import to_json
 
@@ -45,12 +43,13 @@ def assess(
         out.mkdir(parents=True, exist_ok=True)
     env, driver, seed = config.env, make_driver(config.env), derive_seed(config.seed, "evaluate")
     if every_task:
-        tasks = load_all(env, driver).tasks[:limit]
+        offered = load_split(env, driver, 2)[1].tasks
     else:
         training, held_out = load_split(env, driver, env.held_out)
-        if not held_out.tasks:
-            raise TurncreditError("no task is held out; use --all, or raise env.held_out")
-        tasks = unseen(held_out.tasks, marks_of([]), marks_of(training.tasks))[: limit or config.evaluate.tasks]
+        offered = held_out.tasks and unseen(held_out.tasks, marks_of([]), marks_of(training.tasks))
+        limit = limit or config.evaluate.tasks
+    if not (tasks := offered[:limit]):
+        raise TurncreditError("there are no tasks" if every_task else "no task is held out; use --all")
     # Greedy samples would all be the same.
     temperature = config.evaluate.temperature or (config.rollout.temperature if samples > 1 else 0.0)
     if url:
@@ -60,8 +59,8 @@ def assess(
         forest, model, trained = _play_here(config, tasks, samples, seed, temperature)
     if failure := too_many_errors(forest, 1):
         raise TurncreditError(failure)
-    by = split_field(env, driver)
-    card = scorecard(forest, partial(family, by=by), driver.environment.family_metric if by else None)
+    by, whole = split_field(env, driver), len(tasks) == len(offered)
+    card = scorecard(forest, partial(family, by=by), driver.environment.family_metric if whole else None)
     about = {"model": model, "env": env.name, "data": env.data, "held_out": not every_task, "temperature": temperature}
     result = {"format": FORMAT, **about, "trained_on": trained, **card}
     if out:
@@ -87,7 +86,7 @@ def _play_here(
             name = reference = pin_model(config.model)
         folder = fetch_model(reference)
         check_context(config, folder)
-        trained = int(np.isin(keys_and_contents(tasks), read_marks(folder)).any(axis=0).sum())
+        trained = int(among(task_marks(tasks), read_marks(folder)).any(axis=0).sum())
         return stack.enter_context(Agent(reference, config)).play(tasks, samples, seed, temperature), name, trained
 
 

@@ -77,7 +77,7 @@ def load_sets(config: Config, driver: Driver) -> dict[str, TaskSet]:
 
 
 def load_all(env: EnvConfig, driver: Driver, key: str = "env.data") -> TaskSet:
-    every = load_split(env, driver, 2, key)[1]
+    every = load_split(env.model_copy(update={"split_by": None}), driver, 2, key)[1]
     if not every.tasks:
         raise TurncreditError(f"{key}: it has no tasks")
     return every

@@ -18,6 +18,7 @@ from turncredit.envs.outages import EnvironmentFailure
 from turncredit.envs.prompted import prompt_of
 from turncredit.envs.tools import Schema
 from turncredit.errors import TurncreditError, one_line
+from turncredit.sampling.episode import play_recorded
 from turncredit.seeds import digest
 from turncredit.stages.ancestry import marks_of, unseen
 from turncredit.stages.checks import check_fit
@@ -26,6 +27,7 @@ from turncredit.stages.parts import make_driver
 from turncredit.stages.probe import Finding, probe
 
 PROBED_TASKS = 5
+_BUGS = ("NameError", "UnboundLocalError", "AttributeError", "ImportError", "ModuleNotFoundError")
 OPENING_SECONDS = 5  # for each side of the split
 Line = tuple[str, str, str]  # the check; ok, note or FAILED; and what it found
 Start = tuple[list[Message], list[Schema]]
@@ -39,7 +41,7 @@ def examine(config: Config) -> Iterator[Line]:
     with asyncio.Runner() as runner:
         examination = _Examination(driver, sets, runner)
         checks: dict[str, Callable[[], tuple[str, str]]] = {"Tools": examination.tools}
-        checks |= {"Repeats": examination.repeats, "Overlap": examination.overlap}
+        checks |= {"Reward": examination.reward, "Repeats": examination.repeats, "Overlap": examination.overlap}
         checks |= {"Judge": examination.judge} if config.env.judge else {}
         checks |= {"MLflow": _mlflow} if os.environ.get("MLFLOW_TRACKING_URI") else {}
         for name, check in checks.items():
@@ -75,26 +77,40 @@ class _Examination:
         listed = f"{', '.join(each['name'] for each in functions) or 'none':.200}"
         return "note" if notes else "ok", "; ".join([listed, *notes[:8]])
 
+    def reward(self) -> tuple[str, str]:
+        """A reply in words calls no tool, so it is safe wherever it only ends the episode."""
+        environment, driver = self._driver.environment, self._driver
+        if issubclass(environment, Prompted) and not environment.provides("respond"):
+            episode = self._run(play_recorded(self._unjudged(), self._task, ["I do not know."]))
+            if episode.error:
+                raise Finding(f"an episode with no calls cannot be scored: {episode.error}")
+        reward = getattr(driver.reward, "__name__", "the judge") if driver.reward else "its outcome method"
+        return "ok", f"from {reward}, with {'a' if driver.scores else 'no'} score for each turn"
+
     def repeats(self) -> tuple[str, str]:
-        forking, driver = self._driver.environment.forking, self._driver
+        forking, tasks = self._driver.environment.forking, self._sets["training"].tasks[:PROBED_TASKS]
         if forking == "never":
-            return (
-                "note",
-                "no tool was called, since they count as having real effects; methods that fork will refuse it",
-            )
-        # A judge may waver, and is paid by the request.
-        quiet: dict[str, Any] = {
-            role: (lambda _: 0) for role in ("reward", "score") if isinstance(getattr(driver, role), Judge)
-        }
-        tasks = self._sets["training"].tasks[:PROBED_TASKS]
-        calls = sum(self._run(probe(replace(driver, **quiet), task)) for task in tasks)
+            return "note", "no tool was called, since they count as having real effects; methods that fork refuse it"
+        calls = [call for task in tasks for call in self._run(probe(self._unjudged(), task))]
+        worked = {call.name for call in calls if not call.failure}
+        raised = {call.name: call.failure or "" for call in calls if call.name not in worked}
+        if bugs := [f"{name} raised {fault:.150}" for name, fault in raised.items() if fault.startswith(_BUGS)]:
+            raise Finding("; ".join(bugs))
         forks = ", and forks stand alone" if forking == "copy" else ", so it can be forked by replay"
-        return "ok", f"{calls} calls on {len(tasks)} tasks gave the same results twice{forks}"
+        notes = [f"{name} raised at every call, as in {fault:.150}" for name, fault in raised.items()]
+        found = f"{len(calls)} calls on {len(tasks)} tasks gave the same results twice{forks}"
+        return "note" if notes else "ok", "; ".join([found, *notes])
+
+    def _unjudged(self) -> Driver:
+        """A judge may waver, and is paid by the request."""
+        roles = (role for role in ("reward", "score") if isinstance(getattr(self._driver, role), Judge))
+        quiet: dict[str, Any] = dict.fromkeys(roles, lambda _: 0)
+        return replace(self._driver, **quiet)
 
     def overlap(self) -> tuple[str, str]:
         training, held_out = (self._sets[side].tasks for side in ("training", "held_out"))
-        kept = unseen(held_out, marks_of([]), marks_of(training))
-        notes = []
+        kept = unseen(held_out, marks_of([]), marks := marks_of(training))
+        notes = ["few tasks differ in their data, so only keys tell copies apart"] * (len(marks) == len(training))
         if len(kept) < len(held_out):
             notes.append(
                 f"{len(held_out) - len(kept)} held-out tasks are copies of training tasks, and will be left out"
@@ -120,7 +136,10 @@ class _Examination:
     def judge(self) -> tuple[str, str]:
         judge = next(each for each in (self._driver.reward, self._driver.score) if isinstance(each, Judge))
         attempt = Attempt(Task("probe"), [Message("user", "Say nothing.")], [], self._open(self._task)[1].env)
-        self._run(asyncio.wait_for(judge(attempt), self._driver.timeout_seconds))
+        try:
+            self._run(asyncio.wait_for(judge(attempt), self._driver.timeout_seconds))
+        except TimeoutError:
+            raise Finding(f"{judge.config.url} did not answer within env.timeout_seconds") from None
         return "ok", f"{judge.config.model} gave a verdict that can be read"
 
     def _open(self, task: Task) -> tuple[Start, Attempt]:

@@ -15,12 +15,13 @@ from turncredit.envs.functions import environment_of
 from turncredit.envs.judge import Judge
 from turncredit.envs.pace import Pace
 from turncredit.errors import TurncreditError
-from turncredit.plugins import find, find_class
+from turncredit.plugins import find, find_class, module_of
 
 
 def make_driver(env: EnvConfig, sharers: int = 1) -> Driver:
     """`sharers` is how many processes play at once, and so divide the rate limit."""
-    environment, module = environment_of(find("env.name", env.name, ENVIRONMENTS, env.code), env.name)
+    found, module = find("env.name", env.name, ENVIRONMENTS, env.code), module_of("env.name", env.name, env.code)
+    environment = environment_of(found, module, env.name)
     _check_options("env.options", environment, None, **env.options)
     try:
         if env.name in ENVIRONMENTS:
@@ -32,7 +33,9 @@ def make_driver(env: EnvConfig, sharers: int = 1) -> Driver:
         raise TurncreditError(f"{key}: {problem['msg'].removeprefix('Value error, ')}") from None
     if environment.exclusive_services and sharers > 1:
         raise TurncreditError(f"the shards would take one another's {env.name} servers; use one shard")
-    reward, score = _scorer("reward", env, module), _scorer("score", env, module)
+    # Beside a class that scores itself, functions of these names are its own business.
+    reward = _scorer("reward", env, None if environment.provides("outcome") else module)
+    score = _scorer("score", env, None if environment.provides("outcome") or environment.provides("score") else module)
     if not (reward or environment.provides("outcome")):
         if not issubclass(environment, Prompted):
             raise TurncreditError(f"{env.name} has no outcome method; give it one, or set env.reward")

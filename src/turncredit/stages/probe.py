@@ -22,8 +22,8 @@ class Finding(Exception):
     """What is wrong with the environment, and what to do."""
 
 
-async def probe(driver: Driver, task: Task) -> int:
-    """Returns how many calls one episode made."""
+async def probe(driver: Driver, task: Task) -> list[Call]:
+    """Returns the calls that one episode made."""
     declared = any("forking" in vars(each) for each in driver.environment.__mro__ if each is not Environment)
     with _fenced(not declared) as reached:
         try:
@@ -36,7 +36,7 @@ async def probe(driver: Driver, task: Task) -> int:
                 )
 
 
-async def _probe(driver: Driver, task: Task) -> int:
+async def _probe(driver: Driver, task: Task) -> list[Call]:
     first = await _improvise(driver, task)
     if first.error:
         raise Finding(first.error)
@@ -53,7 +53,7 @@ async def _probe(driver: Driver, task: Task) -> int:
                     f"a fork before turn {place + 1} of {task.name} does not stand alone: {difference}. "
                     'Have fork() copy all the state, or set forking = "replay"'
                 )
-    return sum(len(turn.calls) for turn in first.turns)
+    return [call for turn in first.turns for call in turn.calls]
 
 
 async def _improvise(driver: Driver, task: Task) -> Episode:

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from turncredit.config import Config
 from turncredit.envs.columns import FromJson, checked
@@ -23,6 +23,9 @@ BATCH = 1024
 
 
 class _Call(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    id: Any = Field(None, exclude=True)
+    type: Any = Field(None, exclude=True)
     name: str
     arguments: Annotated[dict[str, Any], FromJson] = {}
 

@@ -47,6 +47,17 @@ def test_humaneval_s_references_pass_and_doing_nothing_does_not(public_data):
             1,
             None,
         ),
+        (
+            "1. So:\n   ```python\n   def double(x):\n       return 2 * x\n   ```\n```\ndef double_test(): pass\n```",
+            1,
+            None,
+        ),
+        ("import numpy\ndef double(x): return numpy.int64(2 * x)", 1, None),
+        (
+            "import dataclasses\n@dataclasses.dataclass\nclass A:\n    x: 'int'\ndef double(x): return A(2 * x).x",
+            1,
+            None,
+        ),
         ("y = 2\n    return x * y", 1, None),
         ("```python\nreturn x\n```", 0.5, "1 of 2 tests passed. Try again."),
         ("def double(x): return 2 * x * x // x", 0.5, "ZeroDivisionError"),
@@ -66,10 +77,19 @@ def test_the_score_is_the_share_of_real_tests_passed(tmp_path, reply, score, fee
     assert episode.reward == score and (feedback in heard(episode)[0] if feedback else not heard(episode))
 
 
+def test_tests_may_assert_through_a_helper_or_expect_an_error(tmp_path):
+    test = "def same(a, b): assert a == b\ndef check(f):\n    for x in (1, 10**5000, (1,), b'a'): same(f(x), 2 * x)\n"
+    test += "    try: f(None); assert False\n    except TypeError: pass"
+    played = Played("code", write_rows(tmp_path / "t", [DOUBLE | {"test": test}]))
+    assert [played(reply).reward for reply in ("return 2 * x", "return x and 2 * x", "return 3 * x")] == [1, 0.5, 0.5]
+
+
 def test_contest_problems_read_stdin_and_hide_their_private_tests(tmp_path):
     played = contest(tmp_path, "stdin", [("1 2\n", "3\n"), ("40 2\n", "42\n"), ("5 5", "10")])
     episode = played("print(4)", "print(3)", "print(float(sum(map(int, input().split()))))\nexit()")
     assert [turn.score for turn in episode.turns] == [0, 1 / 3, 1]
+    threaded = "import threading, time\ndef main(): time.sleep(0.05); print(sum(map(int, input().split())))\n"
+    assert played(threaded + "threading.Thread(target=main).start()").success
     assert "it gave '4\\n', not '3\\n'" in heard(episode)[0] and heard(episode)[1] == "1 of 3 tests passed. Try again."
 
 

@@ -14,7 +14,7 @@ def test_every_gsm8k_reference_passes_and_no_altered_one_does(public_data):
     played = Played("math", public_data / "gsm8k_test.jsonl", options={"attempts": 1})
     rows = map(json.loads, (public_data / "gsm8k_test.jsonl").read_text().splitlines())
     references = {row["question"]: row["answer"] for row in rows}
-    right = [(task, [references[task.data["prompt"][0]["content"]]]) for task in played.tasks]
+    right = [(task, [references[task.data["prompt"]]]) for task in played.tasks]
     assert sum(episode.success for episode in played.all(right)) == 1319
 
     def altered(number, text):
@@ -34,7 +34,9 @@ def test_every_gsm8k_reference_passes_and_no_altered_one_does(public_data):
         (r"2\sqrt{3}", r"$\boxed{\sqrt{12}}$", True),
         (r"\text{Evelyn}", r"\boxed{\text{Evelyn}}", True),
         (1200, "She earns $1,200 in all.", True),
-        ("5", r"\boxed{4} or \boxed{5}", False),
+        ("5", r"\boxed{4}. Wait, no: \boxed{\frac{10}{2}}", True),
+        ("5", r"The final answer is $5$. I hope it is correct. \boxed{3}", False),
+        ("5", r"\boxed{4, 5}", False),
         ("5", "", False),
     ],
 )

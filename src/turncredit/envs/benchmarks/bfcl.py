@@ -56,6 +56,7 @@ class World:
 class Bfcl(Environment):
     forking = "copy"
     split_by = "scenario"  # the four suites retell the same 200
+    _never_waits = True
 
     def __init__(self, task: Task, system: str | None = None) -> None:
         super().__init__(task)

@@ -23,7 +23,7 @@ from turncredit.sandbox import Limits, Ran, pool
 from turncredit.sandbox.job import MIB
 
 MOST_TEST_BYTES = 1024 * MIB
-_FENCED = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)(?:^[ \t]*```|```\s*\Z|\Z)", re.DOTALL | re.MULTILINE)
+_FENCED = re.compile(r"^([ \t]*)```[^\n`]*\n(.*?)(?:^[ \t]*```|```\s*\Z|\Z)", re.DOTALL | re.MULTILINE)
 
 
 class Case(BaseModel):
@@ -90,17 +90,20 @@ class Code(Retry):
 
     async def verify(self, answer: str) -> tuple[float, str]:
         """The feedback shows no hidden test, or the next attempt could simply return its expected value."""
-        blocks = _FENCED.findall(answer) or [answer]
-        name = self.task.data.get("entry_point") or self.task.data.get("metadata", {}).get("func_name")
-        code = next(
-            (block for block in reversed(blocks) if name and f"def {name}" in block), max(blocks[::-1], key=len)
-        )
+        code = self._solution(answer)
         passed, total, fault = await (self._asserts(code) if self.task.data.get("test") else self._cases(code))
         return passed / total, f"{passed} of {total} tests passed." + (f" {fault.rstrip('.')}." if fault else "")
 
     def demonstrate(self, random: Random) -> str:
         solution = self.task.data["prompt"] * bool(self._stub()) + self.task.data["canonical_solution"]
         return f"```python\n{solution.strip()}\n```"
+
+    def _solution(self, answer: str) -> str:
+        """The last code block that looks like one, since drafts come before it and examples after."""
+        blocks = [re.sub(f"(?m)^{margin}", "", block) for margin, block in _FENCED.findall(answer)] or [answer]
+        name = self.task.data.get("entry_point") or self.task.data.get("metadata", {}).get("func_name")
+        sign = rf"def {re.escape(name)}\s*\(" if name else r"input\b|stdin|open\(0"
+        return next((block for block in reversed(blocks) if re.search(sign, block)), max(blocks[::-1], key=len))
 
     def _stub(self) -> str:
         """The prompt, if it is code for the model to complete."""
@@ -121,7 +124,7 @@ class Code(Retry):
             pool.Job("tests", shared | {"test": data["test"]}),
         ]
         solution, tests = await pool.run(jobs, self.limits)
-        if tests.limited:  # on what the solution returned
+        if tests.limited or (tests.error or "").startswith("it was killed"):  # over what the solution returned
             return 0, 1, f"Checking it failed: {tests.error}"
         if tests.error or not tests.value["total"]:
             raise EnvironmentFailure(f"its tests do not run: {tests.error or 'they assert nothing'}")
@@ -145,7 +148,7 @@ class Code(Retry):
     async def _run(self, code: str, case: Case) -> tuple[Ran, bool]:
         if case.testtype == "stdin":
             (ran,) = await pool.run([pool.Job("script", {"code": code, "contest": True}, case.input)], self.limits)
-            return ran, not ran.error and _words(ran.stdout) == _words(case.output)
+            return ran, not ran.error and _same_output(ran.stdout.strip(), case.output.strip())
         name, arguments = self.task.data["metadata"]["func_name"], list(map(json.loads, case.input.strip().split("\n")))
         (ran,) = await pool.run([pool.Job("method", {"code": code, "name": name, "arguments": arguments})], self.limits)
         return ran, not ran.error and ran.value == json.loads(case.output)
@@ -171,14 +174,17 @@ def _unpacked(cases: str | list[Any]) -> list[Case]:
     return _CASES.validate_json(cases or "[]")
 
 
-def _words(output: str) -> list[str | list[Decimal]]:
-    """Line by line, and a line of numbers by their values."""
+def _same_output(got: str, expected: str) -> bool:
+    """Line by line, and a line of numbers by their values. The work is bounded by what is expected."""
+    if got.count("\n") != expected.count("\n") or len(got) > 30 * len(expected) + 1000:
+        return False
+    return all(map(_same_line, got.split("\n"), expected.split("\n")))
 
-    def read(line: str) -> str | list[Decimal]:
-        try:
-            numbers = list(map(Decimal, line.split()))
-        except InvalidOperation:
-            return line.strip()
-        return numbers if all(number.is_finite() for number in numbers) else line.strip()
 
-    return [read(line) for line in output.strip().split("\n")]
+def _same_line(got: str, expected: str) -> bool:
+    try:
+        return got.strip() == expected.strip() or list(map(Decimal, expected.split())) == list(
+            map(Decimal, got.split())
+        )
+    except InvalidOperation:
+        return False

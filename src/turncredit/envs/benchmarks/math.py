@@ -42,6 +42,10 @@ class Math(Retry):
     async def verify(self, answer: str) -> tuple[float, str]:
         if "\\boxed" not in answer and (ending := _GSM8K_ENDING.search(answer)):
             answer = f"\\boxed{{{ending[1]}}}"
+        elif "\\boxed" in answer and not re.search(
+            r",(?!\d{3}\b)", self.task.data["answer"]
+        ):  # several values may have a box each
+            answer = _last_box(answer)
         job = pool.Job("equal", {"gold": self.task.data["answer"], "answer": answer})
         (ran,) = await pool.run([job], module=_VERIFIER)
         return float(ran.value is True), "That is not right."
@@ -49,3 +53,13 @@ class Math(Retry):
     def demonstrate(self, random: Random) -> str:
         working, boxed = self.task.data.get("solution") or "", f"The answer is \\boxed{{{self.task.data['answer']}}}."
         return working if "\\boxed" in working else f"{working}\n{boxed}".strip()
+
+
+def _last_box(answer: str) -> str:
+    """Given several, math-verify would take them as a set, or prefer a "final answer" before them."""
+    rest, depth = answer[answer.rindex("\\boxed") :], 0
+    for brace in re.finditer(r"(?<!\\)[{}]", rest):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return rest[: brace.end()]
+    return rest
