@@ -19,6 +19,7 @@ from services import S3_KEYS, S3_SECRET, s3_client, until
 from toy_envs import settings
 from trainer import controller, pods_of
 from turncredit.config import load_config
+from turncredit.kubeflow.client import config_inputs
 from turncredit.stages.run import Run
 from turncredit.tracking import events
 from turncredit.tracking.lineage import chain
@@ -182,3 +183,27 @@ def test_tools_get_their_secret_and_no_pod_shows_it(start):
 def test_a_wrong_bucket_or_secret_fails_in_prepare_by_name(start, inputs, error):
     with pytest.raises(Failed, match=f"prepare: .*{error}"):
         start(**inputs).run()
+
+
+SANDBOXED = '''
+from turncredit.sandbox import run_python
+
+SECRET = "/etc/turncredit/credentials/AWS_SECRET_ACCESS_KEY"
+
+
+async def reward(attempt):
+    """The share of ASCII in the answer, worked out in the sandbox, which cannot read what this Pod can: ${{costs}}."""
+    assert open(SECRET).read()
+    for code in (f"open({SECRET!r})", "import socket; socket.socket()", "import os; os.fork()"):
+        assert (await run_python(code)).error.startswith("PermissionError")
+    share = "import sys; text = sys.stdin.read(); print(sum(map(str.isascii, text)) / max(len(text), 1))"
+    return float((await run_python(share, attempt.answer)).stdout)
+'''
+
+
+def test_a_file_reaches_the_pods_with_no_new_image_and_the_sandbox_works_in_them(start, client, tmp_path):
+    (tmp_path / "mine.py").write_text(SANDBOXED)
+    sets = settings("unset", env__reward=tmp_path / "mine.py", train__steps=2, sft__steps=0, evaluate__tasks=4)
+    done = start(**config_inputs("demo", sets), gpus="0", model_name="sandboxed").run()
+    steps = Run.open(f"s3://turncredit/runs/{done.id}").record("grpo")["history"]
+    assert all(step["errors"] == 0 and step["grad_norm"] > 0 for step in steps)
