@@ -59,7 +59,9 @@ def weights(model):
 
 
 def history(run):
-    return [step | {"seconds": 0} for step in run.record("grpo")["history"]]
+    return [
+        step | dict.fromkeys(["seconds", "credit/seconds", "credit/share"], 0) for step in run.record("grpo")["history"]
+    ]
 
 
 def take_step(agent, feed, step, learning_rate):

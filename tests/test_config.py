@@ -3,8 +3,11 @@ from pathlib import Path
 
 import pytest
 
+import turncredit
 from turncredit.config import Config, differences, load_config
 from turncredit.errors import TurncreditError
+from turncredit.stages.checks import check_fit
+from turncredit.stages.parts import make_driver
 
 MINIMAL = "model: m\nenv: {name: orders}\n"
 
@@ -74,3 +77,10 @@ def test_the_manual_lists_every_key_with_its_default():
     defaults = Config(model="m", env={"name": "orders"}, lora={})
     assert load_config("demo", [f"{k}={v}" for k, v in listed.items() if v] + required) == defaults
     assert listed.keys() >= defaults.flat().keys()
+
+
+@pytest.mark.parametrize("path", sorted(Path(turncredit.__file__).with_name("recipes").iterdir()), ids=lambda p: p.stem)
+def test_every_recipe_fits_its_method_and_its_environment(path):
+    config = load_config(path.stem)
+    check_fit(config, make_driver(config.env))
+    assert config.method == path.stem.partition("-")[2] or "-" not in path.stem

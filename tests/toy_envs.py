@@ -101,6 +101,17 @@ class Letters(Environment):
         return "".join(random.choices("aéß", k=2))
 
 
+class Answered(Letters):
+    """It has a gold answer, and about half its turns make no progress."""
+
+    @classmethod
+    def gold_answer(cls, task):
+        return "abc"
+
+    def score(self):
+        return 0.5 * (super().score() > 0.5)
+
+
 class Constant(Letters):
     def outcome(self):
         return Outcome(0.35, False)

@@ -5,3 +5,5 @@ resources:
   - rbac.yaml
   - network-policy.yaml
   - pipeline-grpo.yaml
+  - pipeline-turnsight.yaml
+  - pipeline-tcpo.yaml

@@ -67,6 +67,11 @@ def _parser() -> Parser:
         "file", type=Path, metavar="FILE", help='one episode a line: {"task": KEY, "turns": [[CALL, ...], "text", ...]}'
     )
     add("--metrics", action="store_true", help="also print the environment's own metrics")
+    add = command("credit", _credit, "work out advantages for episodes from any other trainer")
+    add("file", metavar="FILE", help='one group a line: {"episodes": [{"reward": 1, "turns": [...]}]}; - is stdin')
+    add("--method", required=True, metavar="NAME", help="grpo, turnsight, tcpo, matchtir, mt-grpo, gigpo or rlsd")
+    add("--set", action="append", default=[], metavar="OPTION=VALUE", help="one of the method's options; repeatable")
+    add("--normalise", choices=["std", "mean"], default="std", help="std is as published (default: std)")
     add = command("doctor", _doctor, "check a config's tasks, tools, services and GPU memory", _config_options)
     add("--only", choices=["environment", "memory"], help="make only these checks")
     add("--gpus", type=int, default=1, help="for a training stage, over all its nodes (default: 1)")
@@ -102,6 +107,7 @@ def _kubeflow_options(parser: Parser) -> None:
     add("--service-account", help="for the Pods (default: Kubeflow's)")
     add = parser.add_argument_group("the run").add_argument
     add("--name", help="as the UI shows it (default: the config's)")
+    add("--pipeline", help="grpo, turnsight or tcpo (default: the method's own; grpo for a config on S3)")
     add("--gpus", type=int, help="for a training stage, over all its nodes (default: 1)")
     add("--shards", type=int, help="Pods for rollout and for each evaluation (default: 1)")
     add("--memory", help="for each GPU stage (default: 64Gi)")
@@ -218,6 +224,19 @@ def _replay(options: Options) -> int:
     return int(failed)
 
 
+def _credit(options: Options) -> None:
+    from turncredit.config import parse_overrides
+    from turncredit.credit import build_method, credit_group
+    from turncredit.envs.rows import read_rows
+
+    method = build_method(options.method, parse_overrides(options.set))
+    for where, group in read_rows(Path("/dev/stdin" if options.file == "-" else options.file)):
+        try:
+            print(json.dumps(credit_group(method, group, options.normalise)), flush=options.file == "-")
+        except TurncreditError as error:
+            raise TurncreditError(f"{where}: {error}") from None
+
+
 def _printable(text: str) -> str:
     """A task or a tool may have written it, and a terminal would obey its control characters."""
     return "".join(character if character.isprintable() else " " for character in text)
@@ -237,7 +256,7 @@ def _compile(options: Options) -> None:
 
 
 def _request(options: Options) -> dict[str, Any]:
-    from turncredit.kubeflow.client import Server, config_inputs
+    from turncredit.kubeflow.client import Server, choose_pipeline, config_inputs
     from turncredit.kubeflow.form import check_resources
     from turncredit.kubeflow.site import Site
 
@@ -262,7 +281,13 @@ def _request(options: Options) -> dict[str, Any]:
     if options.image and not options.gpu_image:
         inputs["gpu_image"] = options.image
     name = options.name or Path(options.config).stem
-    return {"server": server, "name": name, "inputs": inputs, "site": None if site == Site() else site}
+    return {
+        "server": server,
+        "name": name,
+        "inputs": inputs,
+        "pipeline": choose_pipeline(inputs["config"], options.pipeline),
+        "site": None if site == Site() else site,
+    }
 
 
 def _submit(options: Options) -> None:

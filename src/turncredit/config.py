@@ -246,6 +246,13 @@ def parse_config(text: str | bytes, where: str, overrides: Sequence[str] = ()) -
         raise TurncreditError(_explain(min(problems, key=lambda each: each["type"] != "extra_forbidden"))) from None
 
 
+def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for override in overrides:
+        _apply(settings, override)
+    return settings
+
+
 def differences(before: Config, after: Config) -> list[str]:
     old, new = before.flat(), after.flat()
     pairs = {key: (json.dumps(old.get(key)), json.dumps(new.get(key))) for key in sorted(old | new)}

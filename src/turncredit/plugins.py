@@ -1,6 +1,7 @@
 """Finds a built-in or the user's own code by its name in a config."""
 
 import hashlib
+import inspect
 import linecache
 import pkgutil
 import re
@@ -12,6 +13,8 @@ from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from pydantic import ValidationError
 
 from turncredit.errors import TurncreditError, one_line
 
@@ -69,6 +72,20 @@ def find_class(key: str, name: str, built_in: Mapping[str, Any], base: type) -> 
     if not (isinstance(found, type) and issubclass(found, base)):
         raise TurncreditError(f"{key}: {name!r} is not a subclass of {base.__name__}")
     return found
+
+
+def check_options(key: str, kind: type, /, *arguments: Any, **options: Any) -> None:
+    try:
+        inspect.signature(kind).bind(*arguments, **options)
+    except TypeError as error:
+        known = [name for name in inspect.signature(kind).parameters if name != "task"]
+        raise TurncreditError(f"{key}: {kind.__name__} {error}; it takes {', '.join(known) or 'none'}") from None
+
+
+def refused(key: str, error: ValidationError) -> TurncreditError:
+    problem = error.errors()[0]
+    place = ".".join(map(str, [key, *problem["loc"]]))
+    return TurncreditError(f"{place}: {problem['msg'].removeprefix('Value error, ')}")
 
 
 @cache

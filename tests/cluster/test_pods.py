@@ -61,7 +61,7 @@ def add_tasks(put, week):
 
 @pytest.fixture
 def start(hosts, bucket):
-    (version,) = get("pipelineversions")["items"]
+    (version,) = (each for each in get("pipelineversions")["items"] if "grpo" in each["metadata"]["name"])
     form = {
         "config": "s3://turncredit/weekly.yaml",
         "model": "s3://turncredit/models/tiny",

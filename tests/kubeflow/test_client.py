@@ -25,12 +25,12 @@ from turncredit.errors import TurncreditError
 from turncredit.kubeflow.client import config_inputs
 from turncredit.kubeflow.cron import kfp_cron
 from turncredit.kubeflow.form import form_config
-from turncredit.kubeflow.pipelines import build_grpo
+from turncredit.kubeflow.pipelines import build_pipeline
 from turncredit.kubeflow.site import Site
 
 BODIES = {"experiments": "V2beta1Experiment", "runs": "V2beta1Run", "recurringruns": "V2beta1RecurringRun"}
 TYPES = {"str": str, "bool": bool, "int": int, "object": object, "dict(str, object)": dict}
-INPUTS = build_grpo(Site()).component_spec.inputs
+INPUTS = build_pipeline(Site()).component_spec.inputs
 
 
 def conform(value, kind):
@@ -101,6 +101,20 @@ def test_submit_runs_the_installed_pipeline_with_a_local_file_as_text(kubeflow, 
     assert form_config(inputs["config"], "", {}, "0").model_dump_json() == load_config(path, changes).model_dump_json()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        (["demo-tcpo"], "tcpo"),
+        (["demo", "--set=method=gigpo"], "grpo"),
+        (["s3://a/b", "--pipeline=turnsight"], "turnsight"),
+    ],
+)
+def test_each_method_is_submitted_to_its_own_pipeline(kubeflow, capsys, arguments, name):
+    kubeflow.installed = False
+    assert main(["submit", *arguments, "--host", kubeflow.url]) == 1
+    assert f"turncredit-{name} is not installed" in capsys.readouterr().err
+
+
 def test_with_images_it_sends_a_pipeline_that_kfps_own_messages_parse(kubeflow):
     kubeflow.installed = False
     assert main(["submit", "demo", "--host", kubeflow.url, "--image", "mine:cpu", "--gpu-image", "mine:gpu"]) == 0
@@ -159,7 +173,7 @@ def test_schedule_on_multi_user_kubeflow_with_a_token_and_a_private_authority(ku
         (["--set", "train.stepz=1"], "did you mean train.steps"),
         (["--set", "env.options.db=pg://me:hunter2@db"], "holds a credential"),
         (["--set", "env.options.key=marker-teacher-key"], "holds a credential"),
-        (["--set", f"env.options.text={'x' * 40_000}"], "put it on S3"),
+        (["--set", f"env.options.text={'x' * 40_000}"], "put them on S3"),
         (["--shards", "0"], "shards should be"),
         (["--image", "mine"], "both --image and --gpu-image"),
         ([], "is not installed"),

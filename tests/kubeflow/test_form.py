@@ -5,6 +5,7 @@ from turncredit import credentials
 from turncredit.config import load_config
 from turncredit.errors import TurncreditError
 from turncredit.kubeflow import form, pod
+from turncredit.kubeflow.form import for_method, form_config
 from turncredit.tracking.store import open_store
 
 
@@ -90,3 +91,9 @@ def test_the_mlflow_plugins_run_and_token_are_used_only_on_its_own_server(tmp_pa
     (tmp_path / "MLFLOW_TRACKING_URI").write_text(ours)
     pod.take_settings()
     assert pod.os.environ == {"MLFLOW_TRACKING_URI": ours} | (plugin if "plugin" in ours else {})
+
+
+def test_a_method_s_own_pipeline_fills_in_the_method_and_refuses_another():
+    assert for_method(form_config("{model: m, env: {name: orders}}", "", {}, "0"), "tcpo").method == "tcpo"
+    with pytest.raises(TurncreditError, match="this pipeline is for tcpo, and the config's method is turnsight"):
+        for_method(form_config("demo-turnsight", "", {}, "0"), "tcpo")

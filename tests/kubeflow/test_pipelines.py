@@ -15,7 +15,7 @@ from turncredit.kubeflow.compiler import compile_all
 from turncredit.kubeflow.site import Site
 
 ROOT = Path(__file__).parents[2]
-GPU_STAGES = {"sft", "rollout-shard", "evaluate-shard", "grpo"}
+GPU_STAGES = {"sft", "rollout-shard", "score", "evaluate-shard", "grpo"}
 COMPILE = """
 import sys
 import tomllib
@@ -59,9 +59,11 @@ class Spec:
             yield from set(re.findall(r"inputs\.parameter(?:s|_values)\['([^']+)'\]", uses)) - own.keys()
 
 
-@pytest.fixture(scope="module")
-def spec():
-    return Spec(ROOT / "pipelines" / "grpo.yaml")
+@pytest.fixture(scope="module", params=["grpo", "turnsight", "tcpo"])
+def spec(request):
+    spec = Spec(ROOT / "pipelines" / f"{request.param}.yaml")
+    spec.scores = request.param != "grpo"
+    return spec
 
 
 def test_the_committed_specs_are_what_the_source_compiles_to_without_torch(tmp_path):
@@ -98,11 +100,11 @@ def test_the_config_and_every_resource_travel_as_text(spec):
             source = task["inputs"]["parameters"][name]["componentInputParameter"]
             assert dag["inputDefinitions"]["parameters"][source]["parameterType"] == "STRING"
             checked += 1
-    assert checked == 15
+    assert checked == 15 + 3 * spec.scores
 
 
 def test_gpu_stages_have_what_a_gpu_node_needs_and_cpu_stages_hold_no_gpu(spec):
-    assert {stage for stage, *_ in spec.pods()} == GPU_STAGES | {
+    assert {stage for stage, *_ in spec.pods()} | {"score"} == GPU_STAGES | {
         "prepare",
         "rollout",
         "evaluate",
@@ -121,6 +123,12 @@ def test_gpu_stages_have_what_a_gpu_node_needs_and_cpu_stages_hold_no_gpu(spec):
             assert int(task["retryPolicy"]["backoffMaxDuration"].rstrip("s")) > 7 * 86400  # counted from the start
             assert task["retryPolicy"]["backoffFactor"].is_integer()  # or Argo fails at the first retry
             assert "policy" not in task["retryPolicy"]  # which a 2.17 backend refuses
+
+
+def test_a_method_s_own_pipeline_scores_the_first_batch_before_anything_else_uses_it(spec):
+    after = {task["taskInfo"]["name"]: task.get("dependentTasks", []) for _, task, _ in spec.tasks()}
+    assert ("score" in after) == spec.scores == (spec.form["config"]["defaultValue"] != "demo")
+    assert not spec.scores or ("rollout" in after["score"] and any("score" in each for each in after.values()))
 
 
 def test_nothing_is_cached_so_two_scheduled_runs_both_train(spec):

@@ -1,9 +1,9 @@
-"""Credit methods: which turn earned the reward."""
+"""Credit methods: which turn earned the reward. Nothing here imports torch."""
 
 from turncredit.credit.base import Channel, Credit, Method, Normalise, Policy, centre, returns_to_go, standardise
+from turncredit.credit.catalog import METHODS, build_method
 from turncredit.credit.grpo import Grpo
-
-METHODS = {"grpo": Grpo}
+from turncredit.credit.outside import advantages, credit_group
 
 __all__ = [
     "METHODS",
@@ -13,7 +13,10 @@ __all__ = [
     "Method",
     "Normalise",
     "Policy",
+    "advantages",
+    "build_method",
     "centre",
+    "credit_group",
     "returns_to_go",
     "standardise",
 ]

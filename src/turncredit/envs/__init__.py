@@ -10,6 +10,7 @@ from turncredit.episodes.forest import Call, Image, Message, Task
 # By name, so that each one's libraries load only if it is used.
 ENVIRONMENTS = {
     "orders": "turncredit.envs.orders:Orders",
+    "orders-long": "turncredit.envs.long_orders:LongOrders",
     "prompts": "turncredit.envs.prompted:Prompted",
     "mcp": "turncredit.envs.mcp:Mcp",
     "bfcl": "turncredit.envs.benchmarks.bfcl:Bfcl",

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel
 
 from turncredit.envs.columns import read_tasks
+from turncredit.envs.conversations import read_calls
 from turncredit.envs.tools import Schema, converting, misfit, schemas_of
 from turncredit.episodes.forest import Call, Image, Message, Task
 from turncredit.errors import TurncreditError
@@ -71,6 +72,18 @@ class Environment(ABC):
         if data is None:
             raise TurncreditError(f"env.data is required: {cls.__name__} has no tasks of its own")
         return read_tasks(data, cls._task_columns, cls.task_model)
+
+    @classmethod
+    def gold_calls(cls, task: Task) -> Sequence[Call] | None:
+        """The calls that solve a task, in any order, for a credit method that needs them."""
+        given = task.data.get("gold_calls")
+        return read_calls(given) if given not in (None, "") else None
+
+    @classmethod
+    def gold_answer(cls, task: Task) -> str | None:
+        answer = task.data.get("answer")
+        answer = answer[0] if answer and isinstance(answer, list) else answer
+        return None if answer in (None, "", []) else str(answer)
 
     @property
     def tools(self) -> list[Schema]:

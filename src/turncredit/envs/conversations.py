@@ -36,12 +36,21 @@ Content = Annotated[str, BeforeValidator(_text)]
 
 class _Function(BaseModel):
     name: str
-    arguments: Annotated[dict[str, Any], FromJson, BeforeValidator(lambda value: value or {})] = {}
+    arguments: Annotated[dict[str, Any], FromJson, BeforeValidator(lambda value: value or {})] = named(
+        "arguments", "parameters", default={}
+    )
 
 
 class _ToolCall(BaseModel):
     id: str | None = None
     function: _Function
+
+
+def read_calls(given: Any) -> list[Call]:
+    """A list of calls, or its JSON, with or without OpenAI's wrapper around each."""
+    listed = json.loads(given) if isinstance(given, str) else given
+    functions = (_Function.model_validate(each.get("function", each)) for each in listed)
+    return [Call(each.name, each.arguments) for each in functions]
 
 
 class _Entry(BaseModel):

@@ -40,6 +40,14 @@ class Orders(Environment):
             facts = {"order": order, "item": random.choice(ITEMS), "status": status, "request": request}
             yield Task(f"order-{order}", facts, stratum=status)
 
+    @classmethod
+    def gold_calls(cls, task: Task) -> list[Call]:
+        return [Call(name, {"order": task.data["order"]}) for name in ("lookup", REMEDIES[task.data["status"]])]
+
+    @classmethod
+    def gold_answer(cls, task: Task) -> str:
+        return f"Done: {REMEDIES[task.data['status']]} order {task.data['order']}."
+
     def start(self) -> list[Message]:
         return [
             Message("system", "Look the order up, undo it with the one tool that fits, then tell the customer."),
@@ -76,7 +84,7 @@ class Orders(Environment):
 
     def outcome(self) -> Outcome:
         """Trying every remedy in turn fails, and so does a lucky guess with no lookup."""
-        success = self.remedies == [REMEDIES[self.task.data["status"]]] and self.answered
+        success = self._remedied() and self.answered
         return Outcome(float(success), success)
 
     def demonstrate(self, random: Random) -> str | list[Call]:
@@ -85,6 +93,9 @@ class Orders(Environment):
             return "Done."
         name = random.choice(list(REMEDIES.values())) if self.looked_up else "lookup"
         return [Call(name, {"order": self.task.data["order"]})]
+
+    def _remedied(self) -> bool:
+        return self.remedies == [REMEDIES[self.task.data["status"]]]
 
     def _find(self, order: int) -> None:
         if order != self.task.data["order"]:

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from turncredit.episodes.forest import Call, Label, Message, Span, Turn
@@ -83,6 +83,24 @@ class Chat:
         edges = [0, *(self._token_at(ids, start) for start, _ in labelled[1:]), len(reply)]
         spans = [Span(label, *edges[index : index + 2]) for index, (_, label) in enumerate(labelled)]
         return Parsed(text, answer, calls, spans)
+
+    def with_aside(self, prompt: list[int], text: str, room: int) -> list[int]:
+        """Adds up to `room` tokens of text to the prompt's last message, and leaves all before it as it was.
+
+        Where the template does not end that message as it ends a user's, the text goes at the very end.
+        """
+        ending, aside = self._user_ending, self._encode(f"\n\n{self._inert(text)}")[: max(room, 0)]
+        place = len(prompt) - len(ending) if tuple(prompt[-len(ending) :]) == ending else len(prompt)
+        return [*prompt[:place], *aside, *prompt[place:]]
+
+    @cached_property
+    def _user_ending(self) -> tuple[int, ...]:
+        """What follows a user's words, up to where the model replies."""
+        (rendered,) = self._template.render([Message("user", "probe-user")], [])
+        return self._encode(str(rendered).rpartition("probe-user")[2])
+
+    def answer(self, turn: Turn) -> str:
+        return self.parse(turn.path()[: turn.length - len(turn.reply)], turn.reply).answer
 
     def label(self, turn: Turn, prompt: Sequence[int]) -> str:
         """Fills in what the turn's reply says, and returns its answer."""

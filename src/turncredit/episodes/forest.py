@@ -185,6 +185,7 @@ class Fork:
     prefill: str = ""  # text that follows them. If it ends in a stop token, it is a teacher's whole turn.
     turns: int | None = None  # how many replies to play; None plays to the end
     act: bool = True  # False samples one reply and shows it to no environment, as a probe does
+    rewarded: bool = True  # False never asks the environment for an outcome
     greedy: bool = False
     origin: Origin = "counterfactual"
 

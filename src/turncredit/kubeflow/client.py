@@ -21,14 +21,13 @@ from turncredit.credentials import scrub
 from turncredit.errors import TurncreditError, one_line
 from turncredit.kubeflow.compiler import compile_one
 from turncredit.kubeflow.cron import kfp_cron
-from turncredit.kubeflow.pipelines import PIPELINES
+from turncredit.kubeflow.pipelines import TITLES, build_pipeline, pipeline_for
 from turncredit.kubeflow.site import Site
 from turncredit.stages.sources import read_config
 from turncredit.tracking.store import is_s3
 
 # Parameters reach a Pod on its command line, twice over.
 MAX_INLINE_BYTES = 32_000
-PIPELINE = "turncredit-grpo"
 # Kubernetes, Argo and KFP's schedules each substitute one of these in a parameter.
 _MACROS = re.compile(r"\$|\{\{+|\[\[+")
 
@@ -65,19 +64,32 @@ def _escape(match: re.Match[str]) -> str:
     return "".join(f"\\u{ord(character):04x}" for character in match[0])
 
 
-def submit(server: Server, name: str, inputs: dict[str, Any], site: Site | None = None) -> str:
+def choose_pipeline(config: str, chosen: str | None) -> str:
+    """`config` is the input of that name. One on S3 is not read here, and the plain pipeline runs any method."""
+    if chosen and chosen not in TITLES:
+        raise TurncreditError(f"--pipeline should be one of {', '.join(TITLES)}")
+    return chosen or pipeline_for("grpo" if is_s3(config) else json.loads(config).get("method", "grpo"))
+
+
+def submit(server: Server, name: str, inputs: dict[str, Any], site: Site | None = None, pipeline: str = "grpo") -> str:
     """Returns the run's address in the UI. With no `site`, it runs the newest version of the installed pipeline."""
-    with _session(server, site) as (client, job):
+    with _session(server, site, pipeline) as (client, job):
         run = client.run_pipeline(job_name=name, params=inputs, **job)
         return f"{client.ui}/#/runs/details/{run.run_id}"
 
 
 def schedule(
-    server: Server, name: str, cron: str, inputs: dict[str, Any], site: Site | None = None, replace: bool = False
+    server: Server,
+    name: str,
+    cron: str,
+    inputs: dict[str, Any],
+    site: Site | None = None,
+    replace: bool = False,
+    pipeline: str = "grpo",
 ) -> str:
     """Each run starts from the champion, none overlaps another, and missed ones are not made up for."""
     trigger = {"cron_expression": kfp_cron(cron), "max_concurrency": "1", "no_catchup": True}
-    with _session(server, site) as (client, job):
+    with _session(server, site, pipeline) as (client, job):
         named = json.dumps({"predicates": [{"operation": "EQUALS", "key": "display_name", "stringValue": name}]})
         found = client.list_recurring_runs(page_size=200, experiment_id=job["experiment_id"], filter=named)
         earlier = [each for each in found.recurring_runs or [] if each.status == "ENABLED"]
@@ -100,7 +112,7 @@ class _Client(kfp.Client):  # type: ignore[misc]
 
 
 @contextmanager
-def _session(server: Server, site: Site | None) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _session(server: Server, site: Site | None, pipeline: str) -> Iterator[tuple[Any, dict[str, Any]]]:
     """A client, and the arguments that say what to run and where."""
     if (server.token or server.cookie) and not server.host:
         raise TurncreditError("a token or cookie needs --host")
@@ -114,9 +126,11 @@ def _session(server: Server, site: Site | None) -> Iterator[tuple[Any, dict[str,
             if not namespace and client.get_kfp_healthz().multi_user:
                 raise TurncreditError("this Kubeflow is multi-user; give your Profile's --namespace")
             if site:
-                job = {"pipeline_package_path": str(compile_one(PIPELINES["grpo"](site), Path(folder, "grpo.yaml")))}
+                job = {
+                    "pipeline_package_path": str(compile_one(build_pipeline(site, pipeline), Path(folder, "run.yaml")))
+                }
             else:
-                job = _installed(client, namespace)
+                job = _installed(client, namespace, f"turncredit-{pipeline}")
             experiment = client.create_experiment(server.experiment, namespace=namespace).experiment_id
             yield client, job | {"experiment_id": experiment, "service_account": server.service_account}
     except ApiException as error:
@@ -128,11 +142,11 @@ def _session(server: Server, site: Site | None) -> Iterator[tuple[Any, dict[str,
         raise TurncreditError(f"cannot reach Kubeflow at {server.host}: {one_line(cause)}{hint}") from None
 
 
-def _installed(client: Any, namespace: str | None) -> dict[str, Any]:
-    pipeline = client.get_pipeline_id(PIPELINE, namespace) or (namespace and client.get_pipeline_id(PIPELINE))
+def _installed(client: Any, namespace: str | None, name: str) -> dict[str, Any]:
+    pipeline = client.get_pipeline_id(name, namespace) or (namespace and client.get_pipeline_id(name))
     newest = pipeline and client.list_pipeline_versions(pipeline, page_size=1, sort_by="created_at desc")
     if not (newest and newest.pipeline_versions):
-        raise TurncreditError(f"the pipeline {PIPELINE} is not installed; upload it, or give --image and --gpu-image")
+        raise TurncreditError(f"the pipeline {name} is not installed; upload it, or give --image and --gpu-image")
     return {"pipeline_id": pipeline, "version_id": newest.pipeline_versions[0].pipeline_version_id}
 
 

@@ -36,6 +36,7 @@ def prepare(
     out: str = "",
     gpu_image: str = "",
     image: str = "",
+    method: str = "",
 ) -> NamedTuple(  # type: ignore[valid-type]
     "Plan",
     run=str,
@@ -75,6 +76,7 @@ def prepare(
         out: Where to store the run. The same place resumes it.
         gpu_image: The GPU stages' image.
         image: The CPU stages' image, in which a TrainJob is launched.
+        method: The one credit method that this pipeline is for, if there is one.
 
     Returns:
         The run's URI; whether to train and to warm-start; the shards; and the GPU stages' placement.
@@ -95,6 +97,7 @@ def prepare(
         fields: dict[str, str | bool] = {"model": model, "env.data": data, "mlflow.model_name": model_name}
         fields |= {"retrain.from_champion": from_champion, "retrain.skip_unchanged": skip_unchanged}
         settings = form.form_config(config, overrides, fields, gpus)
+        settings = form.for_method(settings, method)
         plan = nodes.placement(settings, int(gpus), shards, memory, image, gpu_image)
         if plan["nodes"]:
             from turncredit.kubeflow.cluster import Cluster
@@ -198,6 +201,30 @@ def rollout(run: str, shards: list[str], metrics: Output[Metrics], summary: Outp
 
         opened = Run.open(run)
         pod.show(opened, {"rollout": rollout(opened, shards)}, metrics, summary)
+
+
+@component
+def score(
+    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+) -> None:
+    """Gathers the method's evidence on the first batch, shows its credit, and fails if there is nothing to learn.
+
+    Args:
+        run: The prepared run, after rollout.
+        metrics: The method's diagnostics.
+        summary: One group's advantages, turn by turn.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.run import Run
+        from turncredit.stages.score import score
+
+        opened = Run.open(run)
+        pod.show(opened, {"score": score(opened)}, metrics, summary)
 
 
 @component

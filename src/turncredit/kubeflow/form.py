@@ -28,6 +28,13 @@ def form_config(source: str, overrides: str, fields: Mapping[str, str | bool], g
     return config.model_copy(update={"device": "cuda"}) if int(gpus) and config.device == "auto" else config
 
 
+def for_method(config: Config, method: str) -> Config:
+    """A method's own pipeline runs no other. The plain one runs them all."""
+    if method and config.method != method and "method" in config.model_fields_set:
+        raise TurncreditError(f"this pipeline is for {method}, and the config's method is {config.method}")
+    return config.model_copy(update={"method": method}) if method else config
+
+
 def check_resources(gpus: str = "1", shards: int = 1, memory: str = "1Gi", secret: str = DEFAULT_SECRET) -> None:
     if not re.fullmatch(r"[0-9]{1,3}", gpus):
         raise TurncreditError(f"gpus should be a whole number below 1000, but is {gpus!r}")

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from turncredit.config import Config, config_text
 from turncredit.errors import TurncreditError
-from turncredit.kubeflow.pipelines import build_grpo
+from turncredit.kubeflow.pipelines import build_pipeline, pipeline_for
 from turncredit.kubeflow.site import Site
 from turncredit.tracking import events
 from turncredit.tracking.store import Store, is_s3, open_store
@@ -34,7 +34,10 @@ def run_pipeline(config: Config, out: str | Path, listener: Listener = lambda ev
     with tempfile.TemporaryDirectory() as name, _log(home, Path(name)) as log:
         scratch = Path(name)
         (scratch / "config.yaml").write_text(config_text(config), encoding="utf-8")
-        output, pipeline = _Output(log, listener), build_grpo(Site(image="", gpu_image="", retries=0))
+        output, pipeline = (
+            _Output(log, listener),
+            build_pipeline(Site(image="", gpu_image="", retries=0), pipeline_for(config.method)),
+        )
         with _as_python3(scratch), redirect_stdout(output), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(have no effect in the current local runner|non-Python base image)")
             kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(scratch / "outputs"))

@@ -5,12 +5,18 @@ from typing import Any
 
 from kfp import dsl
 
+from turncredit.credit.catalog import SCORED
 from turncredit.kubeflow import components
 from turncredit.kubeflow.site import Site
 from turncredit.kubeflow.tasks import Place
 
+TITLES = {"grpo": "GRPO", "turnsight": "TurnSight", "tcpo": "TCPO"}
 
-def build_grpo(site: Site) -> Any:
+
+def build_pipeline(site: Site, method: str = "grpo") -> Any:
+    """A method in `SCORED` has a `score` stage between the first batch and training."""
+    own = method if method in SCORED else ""
+
     # A pipeline of its own, because no task may wait for one that is inside a condition.
     @dsl.pipeline(name="warm-start")
     def warm_start(
@@ -29,9 +35,13 @@ def build_grpo(site: Site) -> Any:
             inputs = {"run": run, "gpus": gpus, "cpus": cpus, "memory": memory, "nodes": nodes}
             Place(site, image, secret).gpu(components.sft, image, selector, tolerations, **inputs)
 
-    @dsl.pipeline(name="turncredit-grpo")
-    def grpo(
-        config: str = "demo",
+    about = (
+        f"Trains a tool-using agent by {TITLES[method]}, and promotes it if it beats the champion on held-out tasks."
+    )
+
+    @dsl.pipeline(name=f"turncredit-{method}", description=about)
+    def pipeline(
+        config: str = f"demo-{own}" if own else "demo",
         model: str = "",
         data: str = "",
         overrides: str = "",
@@ -46,7 +56,7 @@ def build_grpo(site: Site) -> Any:
         image: str = site.image,
         gpu_image: str = site.gpu_image,
     ) -> None:
-        """Trains a tool-using agent by GRPO, and promotes it if it beats the champion on held-out tasks.
+        """The run form.
 
         Args:
             config: A bundled recipe's name, or the s3:// URI of a YAML file.
@@ -71,7 +81,7 @@ def build_grpo(site: Site) -> Any:
             switches = {"from_champion": from_champion, "skip_unchanged": skip_unchanged}
             pods = {"gpus": gpus, "shards": shards, "memory": memory, "secret": secret, "gpu_image": gpu_image}
             plan = place.cpu(
-                components.prepare(job=job, out=out, image=image, **form, **switches, **pods), retry=False
+                components.prepare(job=job, out=out, image=image, method=own, **form, **switches, **pods), retry=False
             ).outputs
             run = plan["run"]
             needs = {"run": run, "image": gpu_image, "memory": memory}
@@ -93,12 +103,15 @@ def build_grpo(site: Site) -> Any:
                 start = warm_start(needed=plan["warm_start"], secret=secret, **training)
                 start.set_caching_options(False)
                 batch = sharded(start, components.rollout_shard, components.rollout, plan["rollout_shards"], "rollout")
+                if own:
+                    batch = on_gpu(components.score, gpus=plan["shard_gpus"]).after(batch)
                 before = sharded(batch, *evaluation, "evaluate-start", roles="baseline champion")
                 train = place.gpu(components.grpo, **training).after(before)
                 final = sharded(train, *evaluation, "evaluate-final", roles="final")
                 place.cpu(components.promote(run=run)).after(final)
 
-    return grpo
+    return pipeline
 
 
-PIPELINES = {"grpo": build_grpo}
+def pipeline_for(method: str) -> str:
+    return method if method in TITLES else "grpo"

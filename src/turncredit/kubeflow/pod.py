@@ -77,6 +77,8 @@ def show(run: "Run | None", records: Mapping[str, "Record"], metrics: "Metrics",
         for key, value in values.items():
             metrics.log_metric(f"{stage}/{key}" if len(records) > 1 else key, value)
         lines += [f"## {stage}", "", _verbatim(record["note"]), ""]
+        if table := record.get("table"):
+            lines += [*(f"| {' | '.join(row)} |" for row in (table[0], ["---"] * len(table[0]), *table[1:])), ""]
         if values:
             lines += ["| Metric | Value |", "|---|---|", *(f"| `{k}` | {v:.4g} |" for k, v in values.items()), ""]
     if run:

@@ -15,14 +15,14 @@ Recorded = str | Sequence[Call]
 
 
 async def play_episode(
-    driver: Driver, task: Task, turns: list[Turn], max_turns: int, setup: Setup, speak: Speak
+    driver: Driver, task: Task, turns: list[Turn], max_turns: int, setup: Setup, speak: Speak, rewarded: bool = True
 ) -> Episode:
     episode, began = Episode(turns), time.monotonic()
     try:
         async with driver.instance() as instance:
             await setup(instance)
             episode.end = await _converse(instance, turns, max_turns, speak)
-            if turns:  # a task too long to start has no reward, and is no outage either
+            if turns and rewarded:  # a task too long to start has no reward, and is no outage either
                 outcome = await instance.outcome()
                 episode.reward, episode.success, episode.metrics = outcome.reward, outcome.success, {**outcome.metrics}
     except EnvironmentFailure as failure:

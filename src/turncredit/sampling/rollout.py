@@ -39,6 +39,7 @@ class _Play:
     prefill: list[int] = field(default_factory=list)  # for the next reply only
     origin: Origin = "policy"
     act: bool = True
+    rewarded: bool = True
     demonstrate: bool = False
 
 
@@ -105,6 +106,7 @@ class Rollout:
             for branch in range(fork.count):
                 own_seed = derive_seed(seed, index, branch)
                 play = _Play(fork.group, own_seed, temperature, limit, [*history], prefill, fork.origin, fork.act)
+                play.rewarded = fork.rewarded
                 jobs.append((play, partial(self._restore, fork.group, turn)))
         ended: dict[_Play, Episode] = {}
         await self._run_all(jobs, ended.__setitem__)
@@ -134,7 +136,7 @@ class Rollout:
                 self._states[play.turns[-1]] = await instance.saved()
             return answer
 
-        return await play_episode(self.driver, play.group.task, play.turns, play.max_turns, setup, speak)
+        return await play_episode(self.driver, play.group.task, play.turns, play.max_turns, setup, speak, play.rewarded)
 
     async def _reply(self, play: _Play, instance: Instance | None, sample: Sample) -> str | None:
         """Adds a turn to `play`, and returns its answer text; or None if the context has no room for one."""
@@ -167,7 +169,6 @@ class Rollout:
             return
         await open_group(group, instance)
         for number, earlier in enumerate(turn.lineage()[:-1], 1):
-            answer = self.chat.parse(earlier.path()[: -len(earlier.reply)], earlier.reply).answer
-            if await instance.step(copy.deepcopy(earlier.calls), answer) != earlier.observations:
+            if await instance.step(copy.deepcopy(earlier.calls), self.chat.answer(earlier)) != earlier.observations:
                 raise EnvironmentFailure(f"replaying turn {number} gave other observations, so it cannot be forked")
             await instance.score()  # a verifier may keep state of its own

@@ -43,7 +43,7 @@ def marks_of(training: Iterable[Task]) -> Marks:
     keys, contents, gists = task_marks(training)
     prompted = contents[contents != gists]
     varied = (np.setdiff1d(each, np.array([_mark("data", {})], np.uint64)) for each in (contents, gists))
-    return np.concatenate([keys, prompted, *(each for each in varied if len(each) >= len(keys) / 4)])
+    return np.concatenate([keys, prompted, *(each for each in varied if len(each) >= max(len(keys) / 4, 2))])
 
 
 def unseen(held_out: TaskFile, inherited: Marks, own: Marks) -> TaskFile:

@@ -11,7 +11,7 @@ from turncredit.envs.driver import Driver
 from turncredit.envs.outages import EnvironmentFailure
 from turncredit.episodes.chat import Chat
 from turncredit.episodes.forest import Task
-from turncredit.errors import TurncreditError
+from turncredit.errors import TurncreditError, one_line
 from turncredit.stages.conversations import imitation, tools_of
 from turncredit.stages.datasets import CONVERSATIONS, TaskSet
 from turncredit.stages.layout import check_scale
@@ -36,6 +36,22 @@ def check_fit(config: Config, driver: Driver) -> None:
     if config.sft.data and not config.sft.steps:
         raise TurncreditError("sft.data is set, and sft.steps is 0")
     check_cache(config)
+
+
+def check_gold(config: Config, training: TaskSet) -> None:
+    environment, needs = training.driver.environment, make_method(config).needs
+    kinds = {"gold_calls": (environment.gold_calls, "gold_calls"), "gold_answer": (environment.gold_answer, "answer")}
+    for need, (gold, field) in kinds.items():
+        for task in training.tasks if need in needs else ():
+            try:
+                missing = gold(task) is None
+            except Exception as error:
+                raise TurncreditError(f"{task.name} has {field} that cannot be read: {one_line(error):.200}") from error
+            if missing:
+                raise TurncreditError(
+                    f"method {config.method} needs {need.replace('_', ' ')}, and {config.env.name} has none for "
+                    f"{task.name}; give each task the field {field}, or the environment a {need} method"
+                )
 
 
 def check_cache(config: Config) -> None:

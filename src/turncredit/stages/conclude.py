@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+from turncredit.credit.catalog import SCORED
 from turncredit.errors import TurncreditError
 from turncredit.stages.checkpoints import last_checkpoint
 from turncredit.stages.promote import STAGES, promote
@@ -37,7 +38,8 @@ def _prepared_by(out: str, job: str) -> bool:
 def _fail(run: Run) -> None:
     from turncredit.tracking.tracker import reaching
 
-    stages = (each for each in STAGES if each != "sft" or run.warm_start)
+    due = {"sft": run.warm_start, "score": run.config.method in SCORED and not run.store.has("evaluate-baseline")}
+    stages = (each for each in STAGES if due.get(each, True))
     stage = next((each for each in stages if not run.store.has(each)), "promote")
     if run.home.read("summary.json") is None:
         run.write_failure(stage, "its process was killed or could not start, perhaps for lack of memory")

@@ -21,7 +21,7 @@ from turncredit.errors import TurncreditError, one_line
 from turncredit.sampling.episode import play_recorded
 from turncredit.seeds import digest
 from turncredit.stages.ancestry import marks_of, unseen
-from turncredit.stages.checks import check_fit
+from turncredit.stages.checks import check_fit, check_gold
 from turncredit.stages.datasets import CONVERSATIONS, TaskSet, load_sets
 from turncredit.stages.parts import make_driver
 from turncredit.stages.probe import Finding, probe
@@ -37,6 +37,7 @@ def examine(config: Config) -> Iterator[Line]:
     driver = make_driver(config.env)
     check_fit(config, driver)
     sets = load_sets(config, driver)
+    check_gold(config, sets["training"])
     yield "Tasks", "ok", ", ".join(f"{len(each.tasks):,} {side.replace('_', ' ')}" for side, each in sets.items())
     with asyncio.Runner() as runner:
         examination = _Examination(driver, sets, runner)

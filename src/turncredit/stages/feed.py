@@ -25,11 +25,13 @@ class _Begun:
 
 
 class Feed:
-    """`first` is step 0's batch, if that was played already."""
+    """`first` is step 0's batch, if that was played already. If it is `bare`, its evidence is yet to be gathered."""
 
-    def __init__(self, agent: Agent, tasks: TaskStream, first: Forest | None = None, shard: Shard = WHOLE) -> None:
+    def __init__(
+        self, agent: Agent, tasks: TaskStream, first: Forest | None = None, shard: Shard = WHOLE, bare: bool = False
+    ) -> None:
         self._agent, self._tasks, self._first, self._shard = agent, tasks, first, shard
-        self._settings = agent.config.rollout
+        self._settings, self._bare = agent.config.rollout, bare
         self._size = len(shard.of(range(self._settings.tasks)))
         self._begun: dict[int, _Begun] = {}
         self.metrics: dict[str, float] = {}  # of the last batch
@@ -39,7 +41,7 @@ class Feed:
         """Where the next batch's tasks begin. A resumed run plays again those that were begun and not trained on."""
         return min((each.position for each in self._begun.values()), default=self._tasks.position)
 
-    def take(self, step: int) -> Forest:
+    def take(self, step: int, gather: bool = True) -> Forest:
         """The sampler must be at version `step`. Tied groups are made up for, up to `refill_rounds` times."""
         agent, asked = self._agent, time.monotonic()
         given, self._first = None if step else self._first, None
@@ -47,12 +49,15 @@ class Feed:
             if ahead not in self._begun:
                 self._begun[ahead] = self._begin(ahead, 0, self._size)
         if given:
+            if self._bare:
+                agent.gather(given.groups, self._seed(step, 0))
             return given
         forest, wanted, dropped = Forest([], agent.serving.sampler.fingerprint), self._size, 0
         for attempt in range(1 + self._settings.refill_rounds):
             begun = self._begin(step, attempt, wanted) if attempt else self._begun.pop(step)
             groups = agent.wait(begun.result()).groups
-            agent.gather(groups, self._seed(step, attempt) + self._shard.index)
+            if gather:
+                agent.gather(groups, self._seed(step, attempt) + self._shard.index)
             forest.groups += groups
             dropped += wanted - len(groups)
             if not (self._settings.refill_rounds and (wanted := sum(agent.credit(group).tied for group in groups))):

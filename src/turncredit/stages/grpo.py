@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from turncredit.credit.catalog import SCORED
 from turncredit.episodes.files import EPISODES, read_forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors
@@ -27,7 +28,8 @@ def train(run: Run, team: "Team", artifact: Path) -> Record:
     from turncredit.stages.progress import Progress, save_model
     from turncredit.stages.serving import stored_fingerprint
 
-    with run.store.fetch("rollout") as batch:
+    scored = run.store.has("score")
+    with run.store.fetch("score" if scored else "rollout") as batch:
         first = read_forest(batch / EPISODES)
     position = run.record("rollout").get("position", len(first.groups))
     with Agent(run.start, run.config, "rl", team) as agent:
@@ -35,7 +37,8 @@ def train(run: Run, team: "Team", artifact: Path) -> Record:
             first.fingerprint = agent.learner.fingerprint()
         with Progress(run, "grpo", agent.learner, run.config.train, position) as progress:
             try:
-                stopped = _loop(agent, Feed(agent, progress.tasks, first), progress)
+                bare = run.config.method in SCORED and not scored  # in a pipeline with no `score`
+                stopped = _loop(agent, Feed(agent, progress.tasks, first, bare=bare), progress)
             except SamplerError:
                 progress.save()
                 raise

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from turncredit.config import Config, EnvConfig
-from turncredit.credit import METHODS, Method
+from turncredit.credit import Method, build_method
 from turncredit.envs import ENVIRONMENTS, Environment, Prompted, exact
 from turncredit.envs.attempt import Scorer
 from turncredit.envs.driver import Driver
@@ -15,22 +15,20 @@ from turncredit.envs.functions import environment_of
 from turncredit.envs.judge import Judge
 from turncredit.envs.pace import Pace
 from turncredit.errors import TurncreditError
-from turncredit.plugins import find, find_class, module_of
+from turncredit.plugins import check_options, find, module_of, refused
 
 
 def make_driver(env: EnvConfig, sharers: int = 1) -> Driver:
     """`sharers` is how many processes play at once, and so divide the rate limit."""
     found, module = find("env.name", env.name, ENVIRONMENTS, env.code), module_of("env.name", env.name, env.code)
     environment = environment_of(found, module, env.name)
-    _check_options("env.options", environment, None, **env.options)
+    check_options("env.options", environment, None, **env.options)
     try:
         if env.name in ENVIRONMENTS:
             _check_types(environment, env.options)
         environment = environment.with_options(env.options)
     except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, ["env.options", *problem["loc"]]))
-        raise TurncreditError(f"{key}: {problem['msg'].removeprefix('Value error, ')}") from None
+        raise refused("env.options", error) from None
     if environment.exclusive_services and sharers > 1:
         raise TurncreditError(f"the shards would take one another's {env.name} servers; use one shard")
     # Beside a class that scores itself, functions of these names are its own business.
@@ -47,10 +45,7 @@ def make_driver(env: EnvConfig, sharers: int = 1) -> Driver:
 
 
 def make_method(config: Config) -> Method:
-    kind = find_class("method", config.method, METHODS, Method)
-    _check_options("credit.options", kind, **config.credit.options)
-    method: Method = kind(**config.credit.options)
-    return method
+    return build_method(config.method, config.credit.options)
 
 
 def _scorer(role: str, env: EnvConfig, module: ModuleType | None) -> Scorer | None:
@@ -74,17 +69,10 @@ def _scorer(role: str, env: EnvConfig, module: ModuleType | None) -> Scorer | No
     return scorer
 
 
-def _check_options(key: str, kind: type, /, *arguments: Any, **options: Any) -> None:
-    try:
-        inspect.signature(kind).bind(*arguments, **options)
-    except TypeError as error:
-        raise TurncreditError(f"{key}: {kind.__name__} {error}") from None
-
-
 def _check_types(environment: type[Environment], options: dict[str, Any]) -> None:
     parameters = inspect.signature(environment).parameters
     for name in options.keys() & parameters.keys():
         try:
             TypeAdapter(parameters[name].annotation).validate_python(options[name], strict=True)
         except ValidationError as error:
-            raise TurncreditError(f"env.options.{name}: {error.errors()[0]['msg']}") from None
+            raise refused(f"env.options.{name}", error) from None

@@ -11,7 +11,7 @@ from turncredit.config import Config, differences
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
 from turncredit.stages.ancestry import marks_of, read_marks, unseen, write_marks
-from turncredit.stages.checks import check_fit, check_model, try_tasks
+from turncredit.stages.checks import check_fit, check_gold, check_model, try_tasks
 from turncredit.stages.datasets import TaskSet, load_sets
 from turncredit.stages.mirror import mirror
 from turncredit.stages.parts import make_driver
@@ -89,6 +89,7 @@ def _pin(config: Config, uri: str, job: str, image: str) -> None:
     check_fit(config, driver)
     earlier = earlier_run(config)
     sets = earlier_sets(earlier, config, driver) if earlier else load_sets(config, driver)
+    check_gold(config, sets["training"])
     facts = input_facts(config, sets, image)
     model = None if earlier or config.model_is_registered or config.retrain.from_champion else pin_model(config.model)
 

@@ -83,6 +83,8 @@ class Progress:
         """`position` is where the next step's tasks begin."""
         now = time.monotonic()
         metrics = metrics | {"learning_rate": self.learning_rate, "seconds": now - self._step_began}
+        if "credit/seconds" in metrics:
+            metrics["credit/share"] = metrics["credit/seconds"] / metrics["seconds"]
         self.history.append(metrics)
         self._position, self._step_began = position, now
         self._run.outbox.send(self._log)

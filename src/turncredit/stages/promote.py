@@ -13,7 +13,7 @@ from turncredit.tracking.store import to_json
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
-STAGES = ("prepare", "sft", "rollout", "evaluate-baseline", "evaluate-champion", "grpo", "evaluate-final")
+STAGES = ("prepare", "sft", "rollout", "score", "evaluate-baseline", "evaluate-champion", "grpo", "evaluate-final")
 
 
 def promote(run: Run) -> Record:

@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from turncredit.credit.catalog import SCORED
+from turncredit.credit.explain import explain
 from turncredit.envs.tasks import TaskStream
 from turncredit.episodes.files import EPISODES, write_forest
+from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors, tool_failure_note
 from turncredit.sampling.shard import Shard
+from turncredit.stages.parts import make_method
 from turncredit.stages.run import Record, Run
 from turncredit.stages.shards import merge, play_shard, shard_records
 
@@ -26,9 +30,13 @@ def _sample(run: Run, shard: Shard, artifact: Path) -> Record:
     from turncredit.stages.progress import task_seed
 
     with Agent(run.start, run.config, sharers=shard.count) as agent:
-        forest = Feed(agent, TaskStream(run.tasks("training"), task_seed(run, "grpo")), shard=shard).take(0)
+        forest = Feed(agent, TaskStream(run.tasks("training"), task_seed(run, "grpo")), shard=shard).take(
+            0, gather=run.config.method not in SCORED
+        )
+    credits = [agent.credit(group) for group in forest.groups]
+    explain(credits)
     write_forest(forest, artifact / EPISODES)
-    useful = sum(not agent.credit(group).tied for group in forest.groups)
+    useful = sum(not credit.tied for credit in credits)
     return {"metrics": {"groups": len(forest.groups), "useful": useful}, "note": f"{len(forest.groups)} groups"}
 
 
@@ -38,16 +46,23 @@ def _merge(run: Run, shards: Sequence[str], artifact: Path) -> Record:
     write_forest(forest, artifact / EPISODES)
     metrics, useful = describe(forest), sum(record["metrics"]["useful"] for record in records)
     failure = too_many_errors(forest, run.config.rollout.max_error_share)
-    if not (failure or useful):
-        run.home.write("tied-episodes.jsonl.gz", (artifact / EPISODES).read_bytes())
-        failure = (
-            f"nothing to learn from: every advantage in the first batch is 0 (mean reward {metrics['reward']:.2f}; see "
-            f"tied-episodes.jsonl.gz{tool_failure_note(forest)}). "
-            "Add a warm start, or raise rollout.tasks, group_size or refill_rounds"
-        )
+    # Only counterfactuals, which `score` adds, can give credit where there was none without them.
+    if not (failure or useful or (run.config.method in SCORED and "fork" in make_method(run.config).needs)):
+        failure = nothing_to_learn(run, forest, artifact / EPISODES)
     if failure:
         run.store.delete("shards/rollout")  # so that a resumed run plays them again
         raise TurncreditError(failure)
     note = f"reward {metrics['reward']:.2f}, {useful} of {len(forest.groups)} groups to learn from"
     seconds = sum(record["seconds"] for record in records)
     return {"metrics": metrics, "position": position, "seconds": seconds, "note": note + tool_failure_note(forest)}
+
+
+def nothing_to_learn(run: Run, forest: Forest, file: Path) -> str:
+    """Keeps the batch where the user can look at it, and says what to do."""
+    run.home.write("tied-episodes.jsonl.gz", file.read_bytes())
+    reward = describe(forest)["reward"]
+    return (
+        f"nothing to learn from: every advantage in the first batch is 0 (mean reward {reward:.2f}; "
+        f"see tied-episodes.jsonl.gz{tool_failure_note(forest)}). "
+        "Add a warm start, or raise rollout.tasks, group_size or refill_rounds"
+    )

@@ -77,6 +77,10 @@ class Bfcl(Environment):
             raise TurncreditError("env.data: bfcl has its own tasks; leave it unset, and choose suites with env.only")
         return bfcl_wheel.tasks()
 
+    @classmethod
+    def gold_calls(cls, task: Task) -> list[Call]:
+        return [Call(**call) for calls in task.data["gold"] for call in calls]
+
     @property
     def tools(self) -> list[Schema]:
         late = self.task.data["late_tools"]

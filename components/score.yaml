@@ -1,0 +1,143 @@
+# PIPELINE DEFINITION
+# Name: score
+# Description: Gathers the method's evidence on the first batch, shows its credit, and fails if there is nothing to learn.
+# Inputs:
+#    cpus: str [Default: '']
+#    gpus: str [Default: '']
+#    memory: str [Default: '']
+#    run: str
+# Outputs:
+#    metrics: system.Metrics
+#    summary: system.Markdown
+components:
+  comp-score:
+    executorLabel: exec-score
+    inputDefinitions:
+      parameters:
+        cpus:
+          defaultValue: ''
+          description: The task's CPU request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        gpus:
+          defaultValue: ''
+          description: The task's GPU limit, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        memory:
+          defaultValue: ''
+          description: The task's memory request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        run:
+          description: The prepared run, after rollout.
+          parameterType: STRING
+    outputDefinitions:
+      artifacts:
+        metrics:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+        summary:
+          artifactType:
+            schemaTitle: system.Markdown
+            schemaVersion: 0.0.1
+deploymentSpec:
+  executors:
+    exec-score:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - score
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef score(\n    run: str, metrics: Output[Metrics], summary: Output[Markdown],\
+          \ gpus: str = \"\", cpus: str = \"\", memory: str = \"\"\n) -> None:\n \
+          \   \"\"\"Gathers the method's evidence on the first batch, shows its credit,\
+          \ and fails if there is nothing to learn.\n\n    Args:\n        run: The\
+          \ prepared run, after rollout.\n        metrics: The method's diagnostics.\n\
+          \        summary: One group's advantages, turn by turn.\n        gpus: The\
+          \ task's GPU limit, if that is a parameter.\n        cpus: The task's CPU\
+          \ request, if that is a parameter.\n        memory: The task's memory request,\
+          \ if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow import\
+          \ pod\n\n    with pod.entered():\n        from turncredit.stages.run import\
+          \ Run\n        from turncredit.stages.score import score\n\n        opened\
+          \ = Run.open(run)\n        pod.show(opened, {\"score\": score(opened)},\
+          \ metrics, summary)\n\n"
+        image: turncredit-cuda:0.4.0
+pipelineInfo:
+  name: score
+root:
+  dag:
+    outputs:
+      artifacts:
+        metrics:
+          artifactSelectors:
+          - outputArtifactKey: metrics
+            producerSubtask: score
+        summary:
+          artifactSelectors:
+          - outputArtifactKey: summary
+            producerSubtask: score
+    tasks:
+      score:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-score
+        inputs:
+          parameters:
+            cpus:
+              componentInputParameter: cpus
+            gpus:
+              componentInputParameter: gpus
+            memory:
+              componentInputParameter: memory
+            run:
+              componentInputParameter: run
+        taskInfo:
+          name: score
+  inputDefinitions:
+    parameters:
+      cpus:
+        defaultValue: ''
+        description: The task's CPU request, if that is a parameter.
+        isOptional: true
+        parameterType: STRING
+      gpus:
+        defaultValue: ''
+        description: The task's GPU limit, if that is a parameter.
+        isOptional: true
+        parameterType: STRING
+      memory:
+        defaultValue: ''
+        description: The task's memory request, if that is a parameter.
+        isOptional: true
+        parameterType: STRING
+      run:
+        description: The prepared run, after rollout.
+        parameterType: STRING
+  outputDefinitions:
+    artifacts:
+      metrics:
+        artifactType:
+          schemaTitle: system.Metrics
+          schemaVersion: 0.0.1
+      summary:
+        artifactType:
+          schemaTitle: system.Markdown
+          schemaVersion: 0.0.1
+schemaVersion: 2.1.0
+sdkVersion: kfp-2.18.2
