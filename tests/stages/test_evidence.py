@@ -2,6 +2,8 @@
 
 import copy
 import json
+import threading
+from string import ascii_letters
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import tiny
 from playing import write_rows
 from runs import begin, finish, history, prepared, take_step, train
 from scripted import FAMILIES, play, rollout
-from toy_envs import Notebook
+from toy_envs import Letters, Notebook
 from turncredit.credit import advantages
 from turncredit.credit.turnsight import HEADING, hindsight_block
 from turncredit.envs import Call, Task
@@ -21,6 +23,7 @@ from turncredit.episodes.files import read_forest
 from turncredit.errors import TurncreditError
 from turncredit.stages.feed import Feed
 from turncredit.stages.policy import AgentPolicy
+from turncredit.stages.prepare import prepare
 from turncredit.stages.score import score
 
 ORDERS = {"env__name": "orders-long", "rollout__max_reply_tokens": 99}
@@ -179,8 +182,23 @@ def test_score_credits_the_first_batch_and_a_pipeline_without_it_trains_the_same
 def test_score_stops_a_run_with_nothing_to_learn(tiny_folder, tmp_path):
     (tmp_path / "flat.py").write_text("def score(attempt): return 0")
     run = begin(tmp_path / "run", tiny_folder, method="tcpo", env__score=tmp_path / "flat.py")
-    with pytest.raises(TurncreditError, match="nothing to learn from"):
-        score(run)
+    for _ in range(2):  # as when its Pod is retried
+        with pytest.raises(TurncreditError, match="nothing to learn from"):
+            score(run)
+    assert not prepare(run.config, run.uri).store.has("rollout")
+
+
+def test_turnsight_over_matchtir_gets_through_every_stage(tiny_folder, tmp_path):
+    rows = [{"key": key, "request": str(key), "gold_calls": [], "answer": " ".join(ascii_letters)} for key in range(20)]
+    changes = {"method": "turnsight", "credit__options": "{base: matchtir}", "rollout__refill_rounds": 1}
+    run = begin(tmp_path / "run", tiny_folder, **changes, env__data=write_rows(tmp_path / "t", rows), train__steps=2)
+    assert score(run)["metrics"]["credit/match"] > 0 and history(train(run))[0]["grad_norm"] > 0
+
+
+def test_prepare_refuses_to_fork_what_cannot_be_copied(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(Letters, "open_episode", lambda env: setattr(env, "lock", threading.Lock()))
+    with pytest.raises(TurncreditError, match=r"fork failed: .*_thread.lock"):
+        prepared(tmp_path, tiny_folder, method="tcpo")
 
 
 @pytest.mark.parametrize(

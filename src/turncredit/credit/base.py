@@ -115,6 +115,7 @@ class Method(ABC):
 
     needs: ClassVar[frozenset[Need]] = frozenset()
     reads: ClassVar[tuple[str, ...]] = ("reward",)  # the fields that `turncredit credit` must be given
+    scores: ClassVar[bool] = True  # whether a `gather` may call `policy.score`, which needs a model beside vLLM's
 
     async def gather(self, groups: Sequence[Group], policy: Policy) -> None:  # noqa: B027 (optional)
         """Writes to `Turn.evidence`, and keeps any branches in `Group.branches`."""

@@ -47,7 +47,7 @@ class MatchTir(Method):
     discount: Share = 0.9
 
     needs = frozenset({"gold_calls"})
-    reads = ("match",)
+    reads, scores = ("match",), False
 
     async def gather(self, groups: Sequence[Group], policy: Policy) -> None:
         for group in groups:
@@ -58,7 +58,7 @@ class MatchTir(Method):
                     turn.evidence["match"] = reward
 
     def assign(self, episodes: Sequence[Episode], normalise: Normalise) -> list[Channel]:
-        rewards = [[turn.evidence.get("match", 0.0) for turn in episode.turns] for episode in episodes]
+        rewards = [[turn.evidence["match"] for turn in episode.turns] for episode in episodes]
         whole = normalise(np.round([sum(row) for row in rewards], 12))
         ahead = within_turn([returns_to_go(row, self.discount).round(12) for row in rewards], normalise)
         advantages = [((total + row) / 2).tolist() for total, row in zip(whole, ahead, strict=True)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, cast
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from turncredit.credit.base import NORMALISERS, Method
 from turncredit.credit.catalog import build_method
@@ -24,7 +24,7 @@ class _Row(BaseModel):
 
 class _Call(_Row):
     name: str
-    arguments: dict[str, Any] = {}
+    arguments: dict[str, Any] = Field({}, validation_alias=AliasChoices("arguments", "parameters"))
 
 
 class _Turn(_Row):
@@ -124,6 +124,8 @@ def _match(turns: Sequence[_Turn], group: _Group) -> None:
     """From the gold calls if there are any. Otherwise a turn's score stands for it."""
     rewards: Sequence[float | None] = [turn.score for turn in turns]
     if group.gold_calls is not None:
+        if any(not turn.model_fields_set & {"calls", "answer", "match"} for turn in turns):
+            raise TurncreditError("with gold_calls, each turn needs its calls or its answer")
         said = [[Call(call.name, call.arguments) for call in turn.calls] or turn.answer for turn in turns]
         rewards = turn_rewards(said, [Call(call.name, call.arguments) for call in group.gold_calls], group.gold_answer)
     for turn, reward in zip(turns, rewards, strict=True):

@@ -29,7 +29,7 @@ class Tcpo(Method):
     delay_weight: Amount = 0.5  # μ
     discount: Share = 0.9  # γ
 
-    reads = ("score",)
+    reads, scores = ("score",), False
 
     @property
     def needs(self) -> frozenset[Need]:  # type: ignore[override]
@@ -74,6 +74,9 @@ class Tcpo(Method):
         tables = {"retrospective": retro, "eligible": eligible, "hindsight": hind, "counterfactual": counter}
         tables |= {"counterfactual_used": informed, "credit": credit}
         parts = {name: unpadded(episodes, table) for name, table in tables.items()}
+        parts["alternatives_failed"] = [
+            [t.evidence.get("alternatives_failed", np.nan) for t in e.turns] for e in episodes
+        ]
         return [Channel("turns", unpadded(episodes, advantages), parts=parts)]
 
     async def gather(self, groups: Sequence[Group], policy: Policy) -> None:
@@ -83,7 +86,8 @@ class Tcpo(Method):
             fork.group.branches += branches
             played = [each for each in branches if not each.error and len(each.turns) > fork.turn]
             scores = [_scores([each])[0, -1].item() for each in played]
-            fork.episode.turns[fork.turn].evidence["alternative_scores"] = scores
+            failed = 1 - len(played) / len(branches)
+            fork.episode.turns[fork.turn].evidence |= {"alternative_scores": scores, "alternatives_failed": failed}
 
     def _forks(self, group: Group) -> list[Fork]:
         episodes = group.scored

@@ -14,7 +14,9 @@ from turncredit.config import Count, Share
 from turncredit.credit.base import Channel, Credit, Floats, Method, Need, Normalise, Policy, by_episode, centre
 from turncredit.credit.catalog import build_method
 from turncredit.episodes.forest import Episode, Group, Turn
+from turncredit.errors import TurncreditError
 
+DEPTHS = (1, 2, 3)
 HEADING = "In hindsight, these are the calls that come next, and their results:"
 
 
@@ -67,7 +69,7 @@ def teacher_gaps(policy: Policy, turns: Sequence[Turn], blocks: Sequence[Sequenc
 class TurnSight(Method):
     base: str = "grpo"
     base_options: dict[str, Any] = Field(default_factory=dict)
-    depths: Annotated[Sequence[Count], Field(min_length=1)] = (1, 2, 3)
+    depths: Annotated[Sequence[Count], Field(min_length=1)] = DEPTHS
     strength: Share = 0.5  # λ
     bound: Share = 0.5  # ε_w
     level: Literal["turn", "token"] = "turn"
@@ -122,6 +124,8 @@ class TurnSight(Method):
             return channels
         # One row of depths for each turn, or for each token.
         gaps = [np.atleast_2d(np.array(turn.evidence[field] or [0.0], np.float64)) for turn in turns]
+        if tuple(self.depths) != DEPTHS and any(each.any() and each.shape[1] != len(set(self.depths)) for each in gaps):
+            raise TurncreditError(f"depths is {list(self.depths)}, so each turn needs just that many gaps")
         chosen = [vote(each) for each in gaps]
         weights = [np.full(len(each), len(turn.tokens) / len(each)) for turn, each in zip(turns, chosen, strict=True)]
         flat = np.concatenate(chosen)

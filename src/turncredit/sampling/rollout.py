@@ -54,6 +54,9 @@ class Rollout:
     def __post_init__(self) -> None:
         self._states: WeakKeyDictionary[Turn, Attempt] = WeakKeyDictionary()
         self._lanes = asyncio.Semaphore(self.driver.lanes(self.config.concurrency))  # over all batches under way
+        # A step waits for its forks, so they must not queue behind the batches that were begun early.
+        limited = self.driver.environment.max_episodes
+        self._fork_lanes = self._lanes if limited else asyncio.Semaphore(self.config.concurrency)
 
     async def play(
         self,
@@ -87,7 +90,7 @@ class Rollout:
             if cutoff and counts[play.group] == samples:
                 cutoff.group_done()
 
-        playing = self._run_all([(play, partial(open_group, play.group)) for play in plays], keep)
+        playing = self._run_all([(play, partial(open_group, play.group)) for play in plays], keep, self._lanes)
         await (first(playing, cutoff.reached()) if cutoff else playing)
         for play in filter(ended.__contains__, plays):
             play.group.episodes.append(ended[play])
@@ -109,15 +112,17 @@ class Rollout:
                 play.rewarded = fork.rewarded
                 jobs.append((play, partial(self._restore, fork.group, turn)))
         ended: dict[_Play, Episode] = {}
-        await self._run_all(jobs, ended.__setitem__)
+        await self._run_all(jobs, ended.__setitem__, self._fork_lanes)
         episodes = (ended[play] for play, _ in jobs)
         return [[next(episodes) for _ in range(fork.count)] for fork in forks]
 
-    async def _run_all(self, jobs: Sequence[tuple[_Play, Setup]], keep: Callable[[_Play, Episode], None]) -> None:
+    async def _run_all(
+        self, jobs: Sequence[tuple[_Play, Setup]], keep: Callable[[_Play, Episode], None], lanes: asyncio.Semaphore
+    ) -> None:
         pending = iter(jobs)
 
         async def lane() -> None:
-            async with self._lanes:
+            async with lanes:
                 with self.sampler.lane():
                     for play, setup in pending:
                         async with self.sampler.seat(play.group) as sample:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from turncredit.config import Config, EnvConfig
-from turncredit.credit import Credit
+from turncredit.credit import Credit, Method
 from turncredit.credit.base import NORMALISERS
 from turncredit.credit.explain import explain
 from turncredit.episodes.forest import Forest, Group, Task
@@ -32,10 +32,16 @@ class Agent:
     """Use it in a `with` block, which stops its servers and cancels the episodes still being played."""
 
     def __init__(
-        self, model: str, config: Config, purpose: Purpose = "play", team: Team | None = None, sharers: int = 1
+        self,
+        model: str,
+        config: Config,
+        purpose: Purpose = "play",
+        team: Team | None = None,
+        sharers: int = 1,
+        gathers: bool = True,
     ) -> None:
-        """`sharers` is how many such agents may be using the tools at once."""
-        self.config, self._sharers = config, sharers
+        """`sharers` is how many such agents may be using the tools at once. Unless it `gathers`, it only samples."""
+        self.config, self._sharers, self._gathers = config, sharers, gathers
         self.method, self._credit_seconds = make_method(config), 0.0
         self.staleness = config.train.staleness if purpose == "rl" else 0
         with ExitStack() as parts:
@@ -120,10 +126,11 @@ class Agent:
             return LocalServing(self.learner, self.loop)
         from turncredit.stages.vllm_serving import VllmServing
 
-        return VllmServing(self.learner, self.loop, vocabulary, banned)
+        scores = self._gathers and self.method.scores and type(self.method).gather is not Method.gather
+        return VllmServing(self.learner, self.loop, vocabulary, banned, scores)
 
     def _rollout(self, env: EnvConfig) -> Rollout:
-        keep_states = "fork" in self.method.needs
+        keep_states = self._gathers and "fork" in self.method.needs
         return Rollout(
             make_driver(env, self._sharers), self.chat, self.serving.sampler, self.config.rollout, keep_states
         )

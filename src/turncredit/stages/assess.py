@@ -87,7 +87,11 @@ def _play_here(
         folder = fetch_model(reference)
         check_context(config, folder)
         trained = int(among(task_marks(tasks), read_marks(folder)).any(axis=0).sum())
-        return stack.enter_context(Agent(reference, config)).play(tasks, samples, seed, temperature), name, trained
+        return (
+            stack.enter_context(Agent(reference, config, gathers=False)).play(tasks, samples, seed, temperature),
+            name,
+            trained,
+        )
 
 
 def _download(model: str, folder: Path) -> str:

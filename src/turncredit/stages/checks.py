@@ -80,7 +80,8 @@ def try_tasks(config: Config, sets: Mapping[str, TaskSet], chat: Chat) -> None:
 
     async def in_turn() -> None:
         for alike in by_driver.values():
-            await _try(config, alike[0].env.name, alike[0].driver, chat, chain(*(each.tasks for each in alike)))
+            forks = alike[0] is sets["training"] and "fork" in make_method(config).needs
+            await _try(config, alike[0].env.name, alike[0].driver, chat, chain(*(each.tasks for each in alike)), forks)
 
     asyncio.run(in_turn())
     if CONVERSATIONS in sets:
@@ -90,12 +91,14 @@ def try_tasks(config: Config, sets: Mapping[str, TaskSet], chat: Chat) -> None:
                 raise TurncreditError(f"{task.where} has a first reply that ends past rollout.max_context_tokens")
 
 
-async def _try(config: Config, name: str, driver: Driver, chat: Chat, tasks: Iterable[Task]) -> None:
+async def _try(config: Config, name: str, driver: Driver, chat: Chat, tasks: Iterable[Task], forks: bool) -> None:
     deadline = time.monotonic() + TRIAL_SECONDS
     for task in tasks:
         try:
             async with driver.instance() as instance:
                 length = len(chat.prompt(*await instance.open(task), []))
+                if forks and driver.environment.forking == "copy":
+                    await instance.saved()
         except EnvironmentFailure as failure:
             raise TurncreditError(f"{name} cannot start {task.name}: {failure}") from failure
         if length >= config.rollout.max_context_tokens:

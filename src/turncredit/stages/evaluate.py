@@ -48,7 +48,7 @@ def _play(run: Run, role: str, shard: Shard, artifact: Path) -> Record:
 
     settings, seed, played = run.config.evaluate, derive_seed(run.config.seed, "evaluate"), 0
     sets = {"held_out": None} | {f"guard-{name}": run.config.guard_env(name) for name in _guards(run, role)}
-    with Agent(_model(run, role), run.config, sharers=shard.count) as agent:
+    with Agent(_model(run, role), run.config, sharers=shard.count, gathers=False) as agent:
         for side, env in sets.items():
             tasks = shard.of(run.tasks(side)[: settings.tasks])
             write_forest(agent.play(tasks, 1, seed, settings.temperature, shard=shard, env=env), artifact / _file(side))

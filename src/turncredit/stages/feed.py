@@ -56,9 +56,10 @@ class Feed:
         for attempt in range(1 + self._settings.refill_rounds):
             begun = self._begin(step, attempt, wanted) if attempt else self._begun.pop(step)
             groups = agent.wait(begun.result()).groups
-            if gather:
-                agent.gather(groups, self._seed(step, attempt) + self._shard.index)
             forest.groups += groups
+            if not gather:  # so there is no telling which are tied
+                break
+            agent.gather(groups, self._seed(step, attempt) + self._shard.index)
             dropped += wanted - len(groups)
             if not (self._settings.refill_rounds and (wanted := sum(agent.credit(group).tied for group in groups))):
                 break

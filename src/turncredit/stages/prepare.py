@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from turncredit.config import Config, differences
+from turncredit.credit.catalog import SCORED
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
 from turncredit.stages.ancestry import marks_of, read_marks, unseen, write_marks
@@ -17,6 +18,7 @@ from turncredit.stages.mirror import mirror
 from turncredit.stages.parts import make_driver
 from turncredit.stages.provenance import conditions, input_facts
 from turncredit.stages.resume import earlier_run, earlier_sets
+from turncredit.stages.rollout import TIED
 from turncredit.stages.run import FORMAT, OWNER, Record, Run, reporting, store_of, write_record
 from turncredit.stages.sources import with_code
 from turncredit.tracking import links
@@ -78,6 +80,10 @@ def _reopen(run: Run, config: Config) -> None:
             f"{run.uri} holds a run with another config: {'; '.join(changed)}. "
             "Use another --out, with resume_from to keep its training"
         )
+    if run.home.read(TIED) is not None:  # the batch is played again, in case its cause was mended
+        if not run.store.has("score") and config.method in SCORED:
+            run.store.delete("rollout")
+        run.home.write(TIED, None)
     if run.store.has("promote") and run.record("promote")["summary"]["status"] == "stopped":
         for name in ("evaluate-final", "grpo", "promote"):
             run.store.delete(name)

@@ -11,9 +11,10 @@ from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors, tool_failure_note
 from turncredit.sampling.shard import Shard
-from turncredit.stages.parts import make_method
 from turncredit.stages.run import Record, Run
 from turncredit.stages.shards import merge, play_shard, shard_records
+
+TIED = "tied-episodes.jsonl.gz"
 
 
 def rollout_shard(run: Run, shard: Shard) -> Record:
@@ -29,11 +30,11 @@ def _sample(run: Run, shard: Shard, artifact: Path) -> Record:
     from turncredit.stages.feed import Feed
     from turncredit.stages.progress import task_seed
 
-    with Agent(run.start, run.config, sharers=shard.count) as agent:
-        forest = Feed(agent, TaskStream(run.tasks("training"), task_seed(run, "grpo")), shard=shard).take(
-            0, gather=run.config.method not in SCORED
-        )
-    credits = [agent.credit(group) for group in forest.groups]
+    gathers = run.config.method not in SCORED  # or else `score` does, and judges the batch
+    with Agent(run.start, run.config, sharers=shard.count, gathers=gathers) as agent:
+        feed = Feed(agent, TaskStream(run.tasks("training"), task_seed(run, "grpo")), shard=shard)
+        forest = feed.take(0, gathers)
+    credits = [agent.credit(group) for group in forest.groups if gathers]
     explain(credits)
     write_forest(forest, artifact / EPISODES)
     useful = sum(not credit.tied for credit in credits)
@@ -46,23 +47,23 @@ def _merge(run: Run, shards: Sequence[str], artifact: Path) -> Record:
     write_forest(forest, artifact / EPISODES)
     metrics, useful = describe(forest), sum(record["metrics"]["useful"] for record in records)
     failure = too_many_errors(forest, run.config.rollout.max_error_share)
-    # Only counterfactuals, which `score` adds, can give credit where there was none without them.
-    if not (failure or useful or (run.config.method in SCORED and "fork" in make_method(run.config).needs)):
+    judged = run.config.method not in SCORED
+    if judged and not (failure or useful):
         failure = nothing_to_learn(run, forest, artifact / EPISODES)
     if failure:
         run.store.delete("shards/rollout")  # so that a resumed run plays them again
         raise TurncreditError(failure)
-    note = f"reward {metrics['reward']:.2f}, {useful} of {len(forest.groups)} groups to learn from"
+    note = f"reward {metrics['reward']:.2f}" + f", {useful} of {len(forest.groups)} groups to learn from" * judged
     seconds = sum(record["seconds"] for record in records)
     return {"metrics": metrics, "position": position, "seconds": seconds, "note": note + tool_failure_note(forest)}
 
 
 def nothing_to_learn(run: Run, forest: Forest, file: Path) -> str:
     """Keeps the batch where the user can look at it, and says what to do."""
-    run.home.write("tied-episodes.jsonl.gz", file.read_bytes())
+    run.home.write(TIED, file.read_bytes())
     reward = describe(forest)["reward"]
     return (
         f"nothing to learn from: every advantage in the first batch is 0 (mean reward {reward:.2f}; "
-        f"see tied-episodes.jsonl.gz{tool_failure_note(forest)}). "
+        f"see {TIED}{tool_failure_note(forest)}). "
         "Add a warm start, or raise rollout.tasks, group_size or refill_rounds"
     )

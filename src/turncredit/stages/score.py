@@ -35,11 +35,11 @@ def _score(run: Run, artifact: Path) -> Record:
         metrics = explain(credits) | {"credit/seconds": time.monotonic() - began}
     write_forest(forest, artifact / EPISODES)
     if not (useful := [credit for credit in credits if not credit.tied]):
-        failure = nothing_to_learn(run, forest, artifact / EPISODES)
-        run.store.delete("rollout")  # so that a resumed run plays it again
-        raise TurncreditError(failure)
+        raise TurncreditError(nothing_to_learn(run, forest, artifact / EPISODES))
     note = f"{len(useful)} of {len(credits)} groups to learn from"
     note += f", and credit on {metrics['credit/credited_turns']:.0%} of turns"
+    if failed := [branch.error for group in forest.groups for branch in group.branches if branch.error]:
+        note += f"; {len(failed)} forks failed, the first with {failed[0]:.200}"
     return {"metrics": metrics, "table": _table(useful[0]), "note": note}
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from turncredit.credit import Method
 from turncredit.credit.base import Floats
 from turncredit.errors import TurncreditError
 from turncredit.sampling.loop import Loop
@@ -21,7 +20,6 @@ from turncredit.sampling.vllm.sampler import VllmSampler
 from turncredit.sampling.vllm.server import Launch
 from turncredit.stages import memory
 from turncredit.stages.learner import Learner
-from turncredit.stages.parts import make_method
 from turncredit.stages.servers import Servers
 from turncredit.stages.serving import Result, Serving, stored_fingerprint
 from turncredit.training.export import for_server
@@ -36,7 +34,8 @@ SHAKES = [1e-4 * 2**power for power in range(16)]
 class VllmServing(Serving):
     sampler: VllmSampler
 
-    def __init__(self, learner: Learner, loop: Loop, vocabulary: int, banned: Collection[int]) -> None:
+    def __init__(self, learner: Learner, loop: Loop, vocabulary: int, banned: Collection[int], scores: bool) -> None:
+        self._scores = scores
         self._learner, self._loop, self._settings = learner, loop, learner.config.sampler
         self.sampler = VllmSampler(self._settings, banned)
         allowed = np.setdiff1d(np.arange(vocabulary), list(banned))
@@ -57,7 +56,7 @@ class VllmServing(Serving):
         dtype = str(pick_dtype(config.precision, pick_device(config.device))).removeprefix("torch.")
         needs = Needs(max(config.rollout.max_context_tokens, PROBE_PROMPT + LONG_PROBE), self._lora_rank, dtype)
         # A model that only plays is loaded here as well only if the method asks it for scores.
-        self._sleeps = layout.shared and (not plays or type(make_method(config)).gather is not Method.gather)
+        self._sleeps = layout.shared and (not plays or self._scores)
         can_broadcast = bool(learner.gpus) and not (plays or layout.shared or self._lora_rank)
         wants_broadcast = can_broadcast and settings.transfer != "disk"
         if self._sleeps and not plays:
