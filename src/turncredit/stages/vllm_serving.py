@@ -35,7 +35,7 @@ class VllmServing(Serving):
     sampler: VllmSampler
 
     def __init__(self, learner: Learner, loop: Loop, vocabulary: int, banned: Collection[int], scores: bool) -> None:
-        self._scores = scores
+        self._method_scores = scores
         self._learner, self._loop, self._settings = learner, loop, learner.config.sampler
         self.sampler = VllmSampler(self._settings, banned)
         allowed = np.setdiff1d(np.arange(vocabulary), list(banned))
@@ -56,7 +56,7 @@ class VllmServing(Serving):
         dtype = str(pick_dtype(config.precision, pick_device(config.device))).removeprefix("torch.")
         needs = Needs(max(config.rollout.max_context_tokens, PROBE_PROMPT + LONG_PROBE), self._lora_rank, dtype)
         # A model that only plays is loaded here as well only if the method asks it for scores.
-        self._sleeps = layout.shared and (not plays or self._scores)
+        self._sleeps = layout.shared and (not plays or self._method_scores)
         can_broadcast = bool(learner.gpus) and not (plays or layout.shared or self._lora_rank)
         wants_broadcast = can_broadcast and settings.transfer != "disk"
         if self._sleeps and not plays:
