@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VLLM := build/vllm
-SCALE_TESTS ?= tests/scale
 # A script that is called as `SCRIPT IMAGE.tar... -- COMMAND`. docs/architecture.md says what it must provide.
 CLUSTER ?= ../shared/platform/one-node-cluster.sh
 
@@ -25,7 +24,7 @@ test-real: install
 	$(BIN)/pytest tests/real
 
 test-scale: .venv/scale $(VLLM)/installed
-	TURNCREDIT_VLLM_PYTHON=$(abspath $(VLLM))/bin/python $(BIN)/pytest $(SCALE_TESTS)
+	TURNCREDIT_VLLM_PYTHON=$(abspath $(VLLM))/bin/python $(BIN)/pytest tests/scale
 
 .venv/scale: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[scale]'

@@ -22,40 +22,46 @@ from turncredit.stages.policy import AgentPolicy
 from workload import MODEL
 
 DECISIVE = 1
+KEYS = ("miss_param_100", "base_1", "base_0")
 
 
-def hindsight(keys: list[str]) -> None:
-    """One gold episode at a time, so nothing is shared between episodes. Both sides score equal blocks once."""
+def hindsight(keys: list[str], precision: str) -> None:
+    """One gold episode at a time, so nothing is shared between episodes."""
     tasks = {task.key: task for task in Bfcl.tasks(None)}
-    with Agent(MODEL, Config(model=MODEL, env={"name": "bfcl"}, rollout={"max_turns": 40})) as agent:
+    with Agent(
+        MODEL, Config(model=MODEL, precision=precision, env={"name": "bfcl"}, rollout={"max_turns": 40})
+    ) as agent:
         policy = AgentPolicy(agent, 0)
         plain = AutoModelForCausalLM.from_pretrained(MODEL, dtype=agent.learner.model.decoder.like.dtype)
         for key in keys:
             turns = next(agent.play([tasks[key]], 1, 0, 1.0, demonstrate=True).episodes()).turns
             ahead = ((turn, turns[k : k + depth]) for k, turn in enumerate(turns) for depth in (1, 2, 3))
-            asked = list(dict.fromkeys((turn, hindsight_block(each, 2000)) for turn, each in ahead))
+            asked = [(turn, hindsight_block(each, 2000)) for turn, each in ahead]
             began = time.perf_counter()
             ours = policy.score([turn for turn, _ in asked], True, [block for _, block in asked])
-            middle, theirs = time.perf_counter(), []
-            for path in (policy.path(*each) for each in asked):
+            middle, theirs, distinct = time.perf_counter(), [], {}
+            for each in asked:
+                path, started = policy.path(*each), time.perf_counter()
                 with torch.no_grad():
                     ids = torch.as_tensor(path.ids)
                     logits = plain(ids[None, :-1], logits_to_keep=len(path.targets), use_cache=False).logits[0]
                 theirs.append(logits.float().log_softmax(-1).gather(1, ids[path.targets, None]).mean().item())
+                distinct[each] = time.perf_counter() - started
             forest, apart = middle - began, time.perf_counter() - middle
             gap = np.abs(np.array([each.mean() for each in ours]) - theirs).max()
             print(
                 f"{key}: {len(turns)} turns, {turns[-1].length} tokens, {len(asked)} passes; forest {forest:.1f} s, "
-                f"plain {apart:.1f} s, {apart / forest:.1f}x; turn means differ by {gap:.3f} at most",
+                f"plain {apart:.1f} s, {apart / forest:.1f}x; "
+                f"{len(distinct)} distinct passes {sum(distinct.values()):.1f} s; means differ by {gap:.2g} at most",
                 flush=True,
             )
 
 
-def counterfactuals(model: str, steps: int) -> None:
+def counterfactuals(model: str, tasks: int, steps: int) -> None:
     """Each budget gathers on the same batches. The first step warms up, and the weights barely move."""
-    budgets = [(5, 4), (2, 4), (1, 4), (1, 2), (1, 1)]
+    budgets = [(5, 4), (1, 4), (1, 2), (1, 1)]
     spent, rest = defaultdict(list), []
-    with Agent(model, load_config("demo-tcpo"), "rl") as agent:
+    with Agent(model, load_config("demo-tcpo", [f"rollout.tasks={tasks}"]), "rl") as agent:
         for step in range(steps + 1):
             for budget in budgets:
                 agent.method = build_method("tcpo", dict(zip(("budget", "alternatives"), budget, strict=True)))
@@ -124,12 +130,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["hindsight", "counterfactuals", "decisive"])
     parser.add_argument("--model", help="a warm start on orders-long: DIR/artifacts/sft/model of a demo")
-    parser.add_argument("--keys", nargs="+", default=["multi_turn_base_1", "multi_turn_miss_param_100"])
+    parser.add_argument("--keys", nargs="+", default=[f"multi_turn_{key}" for key in KEYS])
+    parser.add_argument("--tasks", type=int, default=6, help="in a step, for counterfactuals")
+    parser.add_argument("--steps", type=int, default=2)
+    parser.add_argument("--precision", default="auto", help="for hindsight")
     options = parser.parse_args()
     if options.part == "hindsight":
-        hindsight(options.keys)
+        hindsight(options.keys, options.precision)
     elif options.part == "counterfactuals":
-        counterfactuals(options.model, 2)
+        counterfactuals(options.model, options.tasks, options.steps)
     else:
         decisive(options.model, 24)
 

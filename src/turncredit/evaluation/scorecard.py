@@ -42,7 +42,7 @@ def estimate(clusters: Sequence[Sequence[float]]) -> Figure:
 def scorecard(forest: Forest, family: Callable[[Task], str], family_metric: str | None) -> dict[str, Any]:
     """Tasks of one `family` count as one cluster. An episode that ended in an error is a failure."""
     groups, episodes = forest.groups, list(forest.episodes())
-    samples = len(groups[0].episodes)
+    samples, described = len(groups[0].episodes), describe(forest)
 
     def over(chosen: Sequence[Group], values: Callable[[Group], Sequence[float]]) -> Figure | None:
         clusters: defaultdict[str, list[float]] = defaultdict(list)
@@ -74,8 +74,8 @@ def scorecard(forest: Forest, family: Callable[[Task], str], family_metric: str 
         "errors": sum(episode.end == "error" for episode in episodes),
         "first_error": first_error(forest),
         "cut_off": {end: sum(e.end == end for e in episodes) for end in ("truncated", "context_full", "max_turns")},
-        "per_episode": {key: describe(forest)[key] for key in ("turns", "calls")} | _tokens(episodes),
-        "valid_calls": describe(forest)["valid_calls"],
+        "per_episode": {key: described[key] for key in ("turns", "calls")} | _tokens(episodes),
+        "valid_calls": described["valid_calls"],
         "seconds": dict(
             zip(("p50", "p95"), np.quantile([e.seconds for e in episodes], [0.5, 0.95]).tolist(), strict=True)
         ),
