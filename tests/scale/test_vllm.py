@@ -250,6 +250,13 @@ def test_on_a_shared_gpu_the_server_sleeps_exactly_while_the_learner_computes(
     assert faults == [] and len(computed) > 6 and all(computed)
 
 
+def test_hindsight_and_counterfactuals_are_gathered_beside_a_server(through, start, served_folder):
+    changes = {"env__name": "toy_envs:Answered", "credit__options": "{base: tcpo, gold_answer: true}"}
+    parts = start(served_folder, **through(lambda *_: None), **changes, method="turnsight", train__staleness=1)
+    last = [take_step(*parts, step, 1e-3) for step in range(2)][-1]
+    assert last["credit/counterfactual_used"] > 0 == last["credit/alternatives_failed"] != last["credit/gap"]
+
+
 def in_vllm(script, *arguments):
     subprocess.run([os.environ["TURNCREDIT_VLLM_PYTHON"], "-c", script, *arguments], check=True)
 

@@ -155,6 +155,13 @@ def test_each_method_trains_and_its_stored_evidence_gives_the_same_credit_outsid
     assert outside == [pytest.approx([t.evidence["credit"]["advantage"] for t in e.turns]) for e in episodes]
 
 
+def test_evidence_is_gathered_while_the_next_batch_is_sampled(start, tiny_folder):
+    changes = {"env__name": "toy_envs:Answered", "credit__options": "{base: tcpo}", "rollout__concurrency": 16}
+    parts = start(tiny_folder, **changes, method="turnsight", train__staleness=1)
+    last = [take_step(*parts, step, 1e-2) for step in range(3)][-1]
+    assert last["staleness"] > 0 and last["credit/counterfactual_used"] > 0 and last["credit/alternatives_failed"] == 0
+
+
 @pytest.mark.parametrize("name", ["math", "code"])
 def test_tcpo_forks_the_verifiers_of_math_and_code(start, tiny_folder, name):
     row = {"prompt": "One?", "answer": "1", "entry_point": "f", "test": "assert f() == 1"}
