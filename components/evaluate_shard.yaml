@@ -33,7 +33,7 @@ components:
           parameterType: STRING
         roles:
           description: 'The models to play them with: "baseline champion" before training,
-            "final" after.'
+            perhaps "anchored", and "final".'
           parameterType: STRING
         run:
           description: The prepared run.
@@ -80,18 +80,18 @@ deploymentSpec:
           \ = \"\",\n) -> None:\n    \"\"\"Plays a share of the held-out tasks and\
           \ of each guard set.\n\n    Args:\n        run: The prepared run.\n    \
           \    roles: The models to play them with: \"baseline champion\" before training,\
-          \ \"final\" after.\n        metrics: How many episodes it played.\n    \
-          \    summary: How it went.\n        shard: One of prepare's evaluate_shards.\n\
-          \        gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
-          \ The task's CPU request, if that is a parameter.\n        memory: The task's\
-          \ memory request, if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow\
-          \ import pod\n\n    with pod.entered():\n        from turncredit.sampling.shard\
-          \ import Shard\n        from turncredit.stages.evaluate import evaluate_shard\n\
-          \        from turncredit.stages.run import Run\n\n        opened = Run.open(run)\n\
-          \        records = {role: evaluate_shard(opened, role, Shard.parse(shard))\
-          \ for role in roles.split()}\n        pod.show(opened, records, metrics,\
-          \ summary)\n\n"
-        image: turncredit-cuda:0.4.0
+          \ perhaps \"anchored\", and \"final\".\n        metrics: How many episodes\
+          \ it played.\n        summary: How it went.\n        shard: One of prepare's\
+          \ evaluate_shards.\n        gpus: The task's GPU limit, if that is a parameter.\n\
+          \        cpus: The task's CPU request, if that is a parameter.\n       \
+          \ memory: The task's memory request, if that is a parameter.\n    \"\"\"\
+          \n    from turncredit.kubeflow import pod\n\n    with pod.entered():\n \
+          \       from turncredit.sampling.shard import Shard\n        from turncredit.stages.evaluate\
+          \ import evaluate_shard\n        from turncredit.stages.run import Run\n\
+          \n        opened = Run.open(run)\n        records = {role: evaluate_shard(opened,\
+          \ role, Shard.parse(shard)) for role in roles.split()}\n        pod.show(opened,\
+          \ records, metrics, summary)\n\n"
+        image: turncredit-cuda:0.5.0
 pipelineInfo:
   name: evaluate-shard
 root:
@@ -147,7 +147,7 @@ root:
         parameterType: STRING
       roles:
         description: 'The models to play them with: "baseline champion" before training,
-          "final" after.'
+          perhaps "anchored", and "final".'
         parameterType: STRING
       run:
         description: The prepared run.

@@ -20,6 +20,12 @@
 #    skip_unchanged: bool [Default: False]
 # Outputs:
 #    Output: bool
+#    audit_cpus: str
+#    audit_gpus: str
+#    audit_image: str
+#    audit_memory: str
+#    audit_selector: dict
+#    audit_tolerations: list
 #    cpus: str
 #    evaluate_shards: list
 #    metrics: system.Metrics
@@ -135,6 +141,18 @@ components:
       parameters:
         Output:
           parameterType: BOOLEAN
+        audit_cpus:
+          parameterType: STRING
+        audit_gpus:
+          parameterType: STRING
+        audit_image:
+          parameterType: STRING
+        audit_memory:
+          parameterType: STRING
+        audit_selector:
+          parameterType: STRUCT
+        audit_tolerations:
+          parameterType: LIST
         cpus:
           parameterType: STRING
         evaluate_shards:
@@ -199,47 +217,49 @@ deploymentSpec:
           \    shard_gpus=str,\n    cpus=str,\n    selector=dict,\n    tolerations=list,\n\
           \    nodes=str,\n    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n\
           \    train_image=str,\n    train_selector=dict,\n    train_tolerations=list,\n\
-          ):\n    \"\"\"Checks the config and the services, and pins the model, the\
-          \ tasks and the champion.\n\n    Args:\n        metrics: How many tasks\
-          \ each set has.\n        summary: What was pinned.\n        job: The pipeline\
-          \ run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n        config: A bundled\
-          \ recipe's name, an s3:// URI of a YAML file, or the settings themselves\
-          \ in braces.\n        model: Replaces the config's model.\n        data:\
-          \ Replaces the config's env.data.\n        overrides: Settings to change,\
-          \ as in: train.steps=50 lora.rank=16\n        model_name: Replaces the config's\
-          \ mlflow.model_name.\n        from_champion: Start from the champion, if\
-          \ there is one.\n        skip_unchanged: Skip the run if the same data,\
-          \ config and code were tried before.\n        gpus: GPUs for a training\
-          \ stage, over all its nodes.\n        shards: Pods for rollout and for each\
-          \ evaluation.\n        memory: The memory that a GPU stage requests.\n \
-          \       secret: The name of the tools' Secret.\n        out: Where to store\
-          \ the run. The same place resumes it.\n        gpu_image: The GPU stages'\
-          \ image.\n        image: The CPU stages' image, in which a TrainJob is launched.\n\
-          \        method: The one credit method that this pipeline is for, if there\
-          \ is one.\n\n    Returns:\n        The run's URI; whether to train and to\
-          \ warm-start; the shards; and the GPU stages' placement.\n    \"\"\"\n \
-          \   import json\n    from collections import namedtuple\n\n    from turncredit.kubeflow\
-          \ import pod\n\n    with pod.entered():\n        from turncredit.kubeflow\
-          \ import form, nodes\n        from turncredit.sampling.shard import shard_names\n\
-          \        from turncredit.stages.prepare import prepare\n        from turncredit.tracking.store\
-          \ import open_store\n\n        form.check_resources(gpus, shards, memory,\
-          \ secret)\n        uri = pod.run_uri(out, job)\n        fields: dict[str,\
-          \ str | bool] = {\"model\": model, \"env.data\": data, \"mlflow.model_name\"\
-          : model_name}\n        fields |= {\"retrain.from_champion\": from_champion,\
-          \ \"retrain.skip_unchanged\": skip_unchanged}\n        settings = form.form_config(config,\
-          \ overrides, fields, gpus)\n        settings = form.for_method(settings,\
-          \ method)\n        plan = nodes.placement(settings, int(gpus), shards, memory,\
-          \ image, gpu_image)\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
-          \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
-          \ uri, job, gpu_image)\n        if run:\n            record = run.record(\"\
-          prepare\")\n        else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
+          \    audit_gpus=str,\n    audit_cpus=str,\n    audit_memory=str,\n    audit_image=str,\n\
+          \    audit_selector=dict,\n    audit_tolerations=list,\n):\n    \"\"\"Checks\
+          \ the config and the services, and pins the model, the tasks and the champion.\n\
+          \n    Args:\n        metrics: How many tasks each set has.\n        summary:\
+          \ What was pinned.\n        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
+          \        config: A bundled recipe's name, an s3:// URI of a YAML file, or\
+          \ the settings themselves in braces.\n        model: Replaces the config's\
+          \ model.\n        data: Replaces the config's env.data.\n        overrides:\
+          \ Settings to change, as in: train.steps=50 lora.rank=16\n        model_name:\
+          \ Replaces the config's mlflow.model_name.\n        from_champion: Start\
+          \ from the champion, if there is one.\n        skip_unchanged: Skip the\
+          \ run if the same data, config and code were tried before.\n        gpus:\
+          \ GPUs for a training stage, over all its nodes.\n        shards: Pods for\
+          \ rollout and for each evaluation.\n        memory: The memory that a GPU\
+          \ stage requests.\n        secret: The name of the tools' Secret.\n    \
+          \    out: Where to store the run. The same place resumes it.\n        gpu_image:\
+          \ The GPU stages' image.\n        image: The CPU stages' image, in which\
+          \ a TrainJob is launched.\n        method: The one credit method that this\
+          \ pipeline is for, if there is one.\n\n    Returns:\n        The run's URI;\
+          \ whether to train and to warm-start; the shards; and the GPU stages' placement.\n\
+          \    \"\"\"\n    import json\n    from collections import namedtuple\n\n\
+          \    from turncredit.kubeflow import pod\n\n    with pod.entered():\n  \
+          \      from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
+          \ import shard_names\n        from turncredit.stages.prepare import prepare\n\
+          \        from turncredit.tracking.store import open_store\n\n        form.check_resources(gpus,\
+          \ shards, memory, secret)\n        uri = pod.run_uri(out, job)\n       \
+          \ fields: dict[str, str | bool] = {\"model\": model, \"env.data\": data,\
+          \ \"mlflow.model_name\": model_name}\n        fields |= {\"retrain.from_champion\"\
+          : from_champion, \"retrain.skip_unchanged\": skip_unchanged}\n        settings\
+          \ = form.form_config(config, overrides, fields, gpus)\n        settings\
+          \ = form.for_method(settings, method)\n        plan = nodes.placement(settings,\
+          \ int(gpus), shards, memory, image, gpu_image)\n        if plan[\"nodes\"\
+          ]:\n            from turncredit.kubeflow.cluster import Cluster\n\n    \
+          \        Cluster().check()\n        run = prepare(settings, uri, job, gpu_image)\n\
+          \        if run:\n            record = run.record(\"prepare\")\n       \
+          \ else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
           \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record}, metrics,\
           \ summary)\n        plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\"\
           : bool(run and run.warm_start)}\n        shards = plan.pop(\"shards\")\n\
-          \        plan[\"rollout_shards\"] = shard_names(min(shards, settings.rollout.tasks))\n\
+          \        plan[\"rollout_shards\"] = shard_names(min(shards, settings.first_batch.tasks))\n\
           \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
           \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
-        image: turncredit-cpu:0.4.0
+        image: turncredit-cpu:0.5.0
 pipelineInfo:
   name: prepare
 root:
@@ -258,6 +278,30 @@ root:
         Output:
           valueFromParameter:
             outputParameterKey: Output
+            producerSubtask: prepare
+        audit_cpus:
+          valueFromParameter:
+            outputParameterKey: audit_cpus
+            producerSubtask: prepare
+        audit_gpus:
+          valueFromParameter:
+            outputParameterKey: audit_gpus
+            producerSubtask: prepare
+        audit_image:
+          valueFromParameter:
+            outputParameterKey: audit_image
+            producerSubtask: prepare
+        audit_memory:
+          valueFromParameter:
+            outputParameterKey: audit_memory
+            producerSubtask: prepare
+        audit_selector:
+          valueFromParameter:
+            outputParameterKey: audit_selector
+            producerSubtask: prepare
+        audit_tolerations:
+          valueFromParameter:
+            outputParameterKey: audit_tolerations
             producerSubtask: prepare
         cpus:
           valueFromParameter:
@@ -456,6 +500,18 @@ root:
     parameters:
       Output:
         parameterType: BOOLEAN
+      audit_cpus:
+        parameterType: STRING
+      audit_gpus:
+        parameterType: STRING
+      audit_image:
+        parameterType: STRING
+      audit_memory:
+        parameterType: STRING
+      audit_selector:
+        parameterType: STRUCT
+      audit_tolerations:
+        parameterType: LIST
       cpus:
         parameterType: STRING
       evaluate_shards:

@@ -1,7 +1,8 @@
 # PIPELINE DEFINITION
 # Name: sft
-# Description: Warm-starts the model on the environment's demonstrations.
+# Description: Warm-starts the model on demonstrations, or trains it on ToolAnchor's anchors.
 # Inputs:
+#    anchors: bool [Default: False]
 #    cpus: str [Default: '']
 #    gpus: str [Default: '']
 #    memory: str [Default: '']
@@ -15,6 +16,11 @@ components:
     executorLabel: exec-sft
     inputDefinitions:
       parameters:
+        anchors:
+          defaultValue: false
+          description: Train on the anchors that verify kept, and on no other turn.
+          isOptional: true
+          parameterType: BOOLEAN
         cpus:
           defaultValue: ''
           description: The task's CPU request, if that is a parameter.
@@ -72,21 +78,25 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef sft(\n    run: str,\n    metrics: Output[Metrics],\n    summary:\
           \ Output[Markdown],\n    gpus: str = \"\",\n    cpus: str = \"\",\n    memory:\
-          \ str = \"\",\n    nodes: str = \"\",\n) -> None:\n    \"\"\"Warm-starts\
-          \ the model on the environment's demonstrations.\n\n    Args:\n        run:\
-          \ The prepared run.\n        metrics: Those of the last step.\n        summary:\
-          \ How it went.\n        gpus: The task's GPU limit, if that is a parameter.\n\
-          \        cpus: The task's CPU request, if that is a parameter.\n       \
-          \ memory: The task's memory request, if that is a parameter.\n        nodes:\
-          \ Prepare's nodes. If there are any, this task only launches a TrainJob\
-          \ on them, and follows it.\n    \"\"\"\n    from turncredit.kubeflow import\
-          \ pod\n\n    with pod.entered():\n        from turncredit.stages.run import\
-          \ Run\n        from turncredit.stages.sft import sft\n\n        opened =\
-          \ Run.open(run)\n        if nodes and opened.warm_start:\n            from\
-          \ turncredit.kubeflow.launcher import on_nodes\n\n            on_nodes(opened,\
-          \ \"sft\", nodes)\n        pod.show(opened, {\"sft\": sft(opened)}, metrics,\
-          \ summary)\n\n"
-        image: turncredit-cuda:0.4.0
+          \ str = \"\",\n    nodes: str = \"\",\n    anchors: bool = False,\n) ->\
+          \ None:\n    \"\"\"Warm-starts the model on demonstrations, or trains it\
+          \ on ToolAnchor's anchors.\n\n    Args:\n        run: The prepared run.\n\
+          \        metrics: Those of the last step.\n        summary: How it went.\n\
+          \        gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
+          \ The task's CPU request, if that is a parameter.\n        memory: The task's\
+          \ memory request, if that is a parameter.\n        nodes: Prepare's nodes.\
+          \ If there are any, this task only launches a TrainJob on them, and follows\
+          \ it.\n        anchors: Train on the anchors that verify kept, and on no\
+          \ other turn.\n    \"\"\"\n    from turncredit.kubeflow import pod\n\n \
+          \   with pod.entered():\n        from turncredit.stages.anchor_sft import\
+          \ anchor_sft\n        from turncredit.stages.run import Run\n        from\
+          \ turncredit.stages.sft import sft\n\n        opened = Run.open(run)\n \
+          \       stage, train, due = (\n            (\"anchor-sft\", anchor_sft,\
+          \ opened.has_anchors) if anchors else (\"sft\", sft, opened.warm_start)\n\
+          \        )\n        if nodes and due:\n            from turncredit.kubeflow.launcher\
+          \ import on_nodes\n\n            on_nodes(opened, stage, nodes)\n      \
+          \  pod.show(opened, {stage: train(opened)}, metrics, summary)\n\n"
+        image: turncredit-cuda:0.5.0
 pipelineInfo:
   name: sft
 root:
@@ -109,6 +119,8 @@ root:
           name: comp-sft
         inputs:
           parameters:
+            anchors:
+              componentInputParameter: anchors
             cpus:
               componentInputParameter: cpus
             gpus:
@@ -123,6 +135,11 @@ root:
           name: sft
   inputDefinitions:
     parameters:
+      anchors:
+        defaultValue: false
+        description: Train on the anchors that verify kept, and on no other turn.
+        isOptional: true
+        parameterType: BOOLEAN
       cpus:
         defaultValue: ''
         description: The task's CPU request, if that is a parameter.

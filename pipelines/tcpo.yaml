@@ -5,9 +5,9 @@
 #    config: str [Default: 'demo-tcpo']
 #    data: str [Default: '']
 #    from_champion: bool [Default: False]
-#    gpu_image: str [Default: 'turncredit-cuda:0.4.0']
+#    gpu_image: str [Default: 'turncredit-cuda:0.5.0']
 #    gpus: str [Default: '1']
-#    image: str [Default: 'turncredit-cpu:0.4.0']
+#    image: str [Default: 'turncredit-cpu:0.5.0']
 #    memory: str [Default: '64Gi']
 #    model: str [Default: '']
 #    model_name: str [Default: '']
@@ -51,6 +51,9 @@ components:
               accelerator_count:
                 runtimeValue:
                   constant: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
+              anchors:
+                runtimeValue:
+                  constant: false
               base_image:
                 runtimeValue:
                   constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -534,7 +537,7 @@ components:
           parameterType: STRING
         roles:
           description: 'The models to play them with: "baseline champion" before training,
-            "final" after.'
+            perhaps "anchored", and "final".'
           parameterType: STRING
         run:
           description: The prepared run.
@@ -575,7 +578,7 @@ components:
           parameterType: STRING
         roles:
           description: 'The models to play them with: "baseline champion" before training,
-            "final" after.'
+            perhaps "anchored", and "final".'
           parameterType: STRING
         run:
           description: The prepared run.
@@ -1110,6 +1113,18 @@ components:
       parameters:
         Output:
           parameterType: BOOLEAN
+        audit_cpus:
+          parameterType: STRING
+        audit_gpus:
+          parameterType: STRING
+        audit_image:
+          parameterType: STRING
+        audit_memory:
+          parameterType: STRING
+        audit_selector:
+          parameterType: STRUCT
+        audit_tolerations:
+          parameterType: LIST
         cpus:
           parameterType: STRING
         evaluate_shards:
@@ -1263,6 +1278,11 @@ components:
     executorLabel: exec-sft
     inputDefinitions:
       parameters:
+        anchors:
+          defaultValue: false
+          description: Train on the anchors that verify kept, and on no other turn.
+          isOptional: true
+          parameterType: BOOLEAN
         cpus:
           defaultValue: ''
           description: The task's CPU request, if that is a parameter.
@@ -1488,17 +1508,17 @@ deploymentSpec:
           \ = \"\",\n) -> None:\n    \"\"\"Plays a share of the held-out tasks and\
           \ of each guard set.\n\n    Args:\n        run: The prepared run.\n    \
           \    roles: The models to play them with: \"baseline champion\" before training,\
-          \ \"final\" after.\n        metrics: How many episodes it played.\n    \
-          \    summary: How it went.\n        shard: One of prepare's evaluate_shards.\n\
-          \        gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
-          \ The task's CPU request, if that is a parameter.\n        memory: The task's\
-          \ memory request, if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow\
-          \ import pod\n\n    with pod.entered():\n        from turncredit.sampling.shard\
-          \ import Shard\n        from turncredit.stages.evaluate import evaluate_shard\n\
-          \        from turncredit.stages.run import Run\n\n        opened = Run.open(run)\n\
-          \        records = {role: evaluate_shard(opened, role, Shard.parse(shard))\
-          \ for role in roles.split()}\n        pod.show(opened, records, metrics,\
-          \ summary)\n\n"
+          \ perhaps \"anchored\", and \"final\".\n        metrics: How many episodes\
+          \ it played.\n        summary: How it went.\n        shard: One of prepare's\
+          \ evaluate_shards.\n        gpus: The task's GPU limit, if that is a parameter.\n\
+          \        cpus: The task's CPU request, if that is a parameter.\n       \
+          \ memory: The task's memory request, if that is a parameter.\n    \"\"\"\
+          \n    from turncredit.kubeflow import pod\n\n    with pod.entered():\n \
+          \       from turncredit.sampling.shard import Shard\n        from turncredit.stages.evaluate\
+          \ import evaluate_shard\n        from turncredit.stages.run import Run\n\
+          \n        opened = Run.open(run)\n        records = {role: evaluate_shard(opened,\
+          \ role, Shard.parse(shard)) for role in roles.split()}\n        pod.show(opened,\
+          \ records, metrics, summary)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--gpu_image'']}}'
         resources:
           accelerator:
@@ -1532,17 +1552,17 @@ deploymentSpec:
           \ = \"\",\n) -> None:\n    \"\"\"Plays a share of the held-out tasks and\
           \ of each guard set.\n\n    Args:\n        run: The prepared run.\n    \
           \    roles: The models to play them with: \"baseline champion\" before training,\
-          \ \"final\" after.\n        metrics: How many episodes it played.\n    \
-          \    summary: How it went.\n        shard: One of prepare's evaluate_shards.\n\
-          \        gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
-          \ The task's CPU request, if that is a parameter.\n        memory: The task's\
-          \ memory request, if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow\
-          \ import pod\n\n    with pod.entered():\n        from turncredit.sampling.shard\
-          \ import Shard\n        from turncredit.stages.evaluate import evaluate_shard\n\
-          \        from turncredit.stages.run import Run\n\n        opened = Run.open(run)\n\
-          \        records = {role: evaluate_shard(opened, role, Shard.parse(shard))\
-          \ for role in roles.split()}\n        pod.show(opened, records, metrics,\
-          \ summary)\n\n"
+          \ perhaps \"anchored\", and \"final\".\n        metrics: How many episodes\
+          \ it played.\n        summary: How it went.\n        shard: One of prepare's\
+          \ evaluate_shards.\n        gpus: The task's GPU limit, if that is a parameter.\n\
+          \        cpus: The task's CPU request, if that is a parameter.\n       \
+          \ memory: The task's memory request, if that is a parameter.\n    \"\"\"\
+          \n    from turncredit.kubeflow import pod\n\n    with pod.entered():\n \
+          \       from turncredit.sampling.shard import Shard\n        from turncredit.stages.evaluate\
+          \ import evaluate_shard\n        from turncredit.stages.run import Run\n\
+          \n        opened = Run.open(run)\n        records = {role: evaluate_shard(opened,\
+          \ role, Shard.parse(shard)) for role in roles.split()}\n        pod.show(opened,\
+          \ records, metrics, summary)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--gpu_image'']}}'
         resources:
           accelerator:
@@ -1626,44 +1646,46 @@ deploymentSpec:
           \    shard_gpus=str,\n    cpus=str,\n    selector=dict,\n    tolerations=list,\n\
           \    nodes=str,\n    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n\
           \    train_image=str,\n    train_selector=dict,\n    train_tolerations=list,\n\
-          ):\n    \"\"\"Checks the config and the services, and pins the model, the\
-          \ tasks and the champion.\n\n    Args:\n        metrics: How many tasks\
-          \ each set has.\n        summary: What was pinned.\n        job: The pipeline\
-          \ run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n        config: A bundled\
-          \ recipe's name, an s3:// URI of a YAML file, or the settings themselves\
-          \ in braces.\n        model: Replaces the config's model.\n        data:\
-          \ Replaces the config's env.data.\n        overrides: Settings to change,\
-          \ as in: train.steps=50 lora.rank=16\n        model_name: Replaces the config's\
-          \ mlflow.model_name.\n        from_champion: Start from the champion, if\
-          \ there is one.\n        skip_unchanged: Skip the run if the same data,\
-          \ config and code were tried before.\n        gpus: GPUs for a training\
-          \ stage, over all its nodes.\n        shards: Pods for rollout and for each\
-          \ evaluation.\n        memory: The memory that a GPU stage requests.\n \
-          \       secret: The name of the tools' Secret.\n        out: Where to store\
-          \ the run. The same place resumes it.\n        gpu_image: The GPU stages'\
-          \ image.\n        image: The CPU stages' image, in which a TrainJob is launched.\n\
-          \        method: The one credit method that this pipeline is for, if there\
-          \ is one.\n\n    Returns:\n        The run's URI; whether to train and to\
-          \ warm-start; the shards; and the GPU stages' placement.\n    \"\"\"\n \
-          \   import json\n    from collections import namedtuple\n\n    from turncredit.kubeflow\
-          \ import pod\n\n    with pod.entered():\n        from turncredit.kubeflow\
-          \ import form, nodes\n        from turncredit.sampling.shard import shard_names\n\
-          \        from turncredit.stages.prepare import prepare\n        from turncredit.tracking.store\
-          \ import open_store\n\n        form.check_resources(gpus, shards, memory,\
-          \ secret)\n        uri = pod.run_uri(out, job)\n        fields: dict[str,\
-          \ str | bool] = {\"model\": model, \"env.data\": data, \"mlflow.model_name\"\
-          : model_name}\n        fields |= {\"retrain.from_champion\": from_champion,\
-          \ \"retrain.skip_unchanged\": skip_unchanged}\n        settings = form.form_config(config,\
-          \ overrides, fields, gpus)\n        settings = form.for_method(settings,\
-          \ method)\n        plan = nodes.placement(settings, int(gpus), shards, memory,\
-          \ image, gpu_image)\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
-          \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
-          \ uri, job, gpu_image)\n        if run:\n            record = run.record(\"\
-          prepare\")\n        else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
+          \    audit_gpus=str,\n    audit_cpus=str,\n    audit_memory=str,\n    audit_image=str,\n\
+          \    audit_selector=dict,\n    audit_tolerations=list,\n):\n    \"\"\"Checks\
+          \ the config and the services, and pins the model, the tasks and the champion.\n\
+          \n    Args:\n        metrics: How many tasks each set has.\n        summary:\
+          \ What was pinned.\n        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
+          \        config: A bundled recipe's name, an s3:// URI of a YAML file, or\
+          \ the settings themselves in braces.\n        model: Replaces the config's\
+          \ model.\n        data: Replaces the config's env.data.\n        overrides:\
+          \ Settings to change, as in: train.steps=50 lora.rank=16\n        model_name:\
+          \ Replaces the config's mlflow.model_name.\n        from_champion: Start\
+          \ from the champion, if there is one.\n        skip_unchanged: Skip the\
+          \ run if the same data, config and code were tried before.\n        gpus:\
+          \ GPUs for a training stage, over all its nodes.\n        shards: Pods for\
+          \ rollout and for each evaluation.\n        memory: The memory that a GPU\
+          \ stage requests.\n        secret: The name of the tools' Secret.\n    \
+          \    out: Where to store the run. The same place resumes it.\n        gpu_image:\
+          \ The GPU stages' image.\n        image: The CPU stages' image, in which\
+          \ a TrainJob is launched.\n        method: The one credit method that this\
+          \ pipeline is for, if there is one.\n\n    Returns:\n        The run's URI;\
+          \ whether to train and to warm-start; the shards; and the GPU stages' placement.\n\
+          \    \"\"\"\n    import json\n    from collections import namedtuple\n\n\
+          \    from turncredit.kubeflow import pod\n\n    with pod.entered():\n  \
+          \      from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
+          \ import shard_names\n        from turncredit.stages.prepare import prepare\n\
+          \        from turncredit.tracking.store import open_store\n\n        form.check_resources(gpus,\
+          \ shards, memory, secret)\n        uri = pod.run_uri(out, job)\n       \
+          \ fields: dict[str, str | bool] = {\"model\": model, \"env.data\": data,\
+          \ \"mlflow.model_name\": model_name}\n        fields |= {\"retrain.from_champion\"\
+          : from_champion, \"retrain.skip_unchanged\": skip_unchanged}\n        settings\
+          \ = form.form_config(config, overrides, fields, gpus)\n        settings\
+          \ = form.for_method(settings, method)\n        plan = nodes.placement(settings,\
+          \ int(gpus), shards, memory, image, gpu_image)\n        if plan[\"nodes\"\
+          ]:\n            from turncredit.kubeflow.cluster import Cluster\n\n    \
+          \        Cluster().check()\n        run = prepare(settings, uri, job, gpu_image)\n\
+          \        if run:\n            record = run.record(\"prepare\")\n       \
+          \ else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
           \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record}, metrics,\
           \ summary)\n        plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\"\
           : bool(run and run.warm_start)}\n        shards = plan.pop(\"shards\")\n\
-          \        plan[\"rollout_shards\"] = shard_names(min(shards, settings.rollout.tasks))\n\
+          \        plan[\"rollout_shards\"] = shard_names(min(shards, settings.first_batch.tasks))\n\
           \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
           \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -1855,20 +1877,24 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef sft(\n    run: str,\n    metrics: Output[Metrics],\n    summary:\
           \ Output[Markdown],\n    gpus: str = \"\",\n    cpus: str = \"\",\n    memory:\
-          \ str = \"\",\n    nodes: str = \"\",\n) -> None:\n    \"\"\"Warm-starts\
-          \ the model on the environment's demonstrations.\n\n    Args:\n        run:\
-          \ The prepared run.\n        metrics: Those of the last step.\n        summary:\
-          \ How it went.\n        gpus: The task's GPU limit, if that is a parameter.\n\
-          \        cpus: The task's CPU request, if that is a parameter.\n       \
-          \ memory: The task's memory request, if that is a parameter.\n        nodes:\
-          \ Prepare's nodes. If there are any, this task only launches a TrainJob\
-          \ on them, and follows it.\n    \"\"\"\n    from turncredit.kubeflow import\
-          \ pod\n\n    with pod.entered():\n        from turncredit.stages.run import\
-          \ Run\n        from turncredit.stages.sft import sft\n\n        opened =\
-          \ Run.open(run)\n        if nodes and opened.warm_start:\n            from\
-          \ turncredit.kubeflow.launcher import on_nodes\n\n            on_nodes(opened,\
-          \ \"sft\", nodes)\n        pod.show(opened, {\"sft\": sft(opened)}, metrics,\
-          \ summary)\n\n"
+          \ str = \"\",\n    nodes: str = \"\",\n    anchors: bool = False,\n) ->\
+          \ None:\n    \"\"\"Warm-starts the model on demonstrations, or trains it\
+          \ on ToolAnchor's anchors.\n\n    Args:\n        run: The prepared run.\n\
+          \        metrics: Those of the last step.\n        summary: How it went.\n\
+          \        gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
+          \ The task's CPU request, if that is a parameter.\n        memory: The task's\
+          \ memory request, if that is a parameter.\n        nodes: Prepare's nodes.\
+          \ If there are any, this task only launches a TrainJob on them, and follows\
+          \ it.\n        anchors: Train on the anchors that verify kept, and on no\
+          \ other turn.\n    \"\"\"\n    from turncredit.kubeflow import pod\n\n \
+          \   with pod.entered():\n        from turncredit.stages.anchor_sft import\
+          \ anchor_sft\n        from turncredit.stages.run import Run\n        from\
+          \ turncredit.stages.sft import sft\n\n        opened = Run.open(run)\n \
+          \       stage, train, due = (\n            (\"anchor-sft\", anchor_sft,\
+          \ opened.has_anchors) if anchors else (\"sft\", sft, opened.warm_start)\n\
+          \        )\n        if nodes and due:\n            from turncredit.kubeflow.launcher\
+          \ import on_nodes\n\n            on_nodes(opened, stage, nodes)\n      \
+          \  pod.show(opened, {stage: train(opened)}, metrics, summary)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           accelerator:
@@ -1961,7 +1987,7 @@ root:
         isOptional: true
         parameterType: BOOLEAN
       gpu_image:
-        defaultValue: turncredit-cuda:0.4.0
+        defaultValue: turncredit-cuda:0.5.0
         description: The image for GPU stages.
         isOptional: true
         parameterType: STRING
@@ -1972,7 +1998,7 @@ root:
         isOptional: true
         parameterType: STRING
       image:
-        defaultValue: turncredit-cpu:0.4.0
+        defaultValue: turncredit-cpu:0.5.0
         description: The image for CPU stages.
         isOptional: true
         parameterType: STRING

@@ -1,11 +1,13 @@
 """The stages, called as plain functions in the pipeline's order."""
 
+from contextlib import chdir
 from pathlib import Path
 
 from safetensors.torch import load_file
 
 from toy_envs import settings
 from turncredit.config import load_config
+from turncredit.kubeflow.local import run_pipeline
 from turncredit.sampling.shard import Shard, shard_names
 from turncredit.stages import progress
 from turncredit.stages.evaluate import evaluate, evaluate_shard
@@ -23,6 +25,11 @@ def prepared(out, model, job="", **changes):
     return prepare(load_config("demo", settings(model, **changes)), str(out), job)
 
 
+def whole_pipeline(out, model, **changes):
+    with chdir(Path(__file__).parent):  # where its processes find toy_envs
+        return run_pipeline(load_config("demo", settings(model, **changes)), out)
+
+
 def begin(out, model, shards=1, **changes):
     """A run that is ready for `grpo`."""
     run = prepared(out, model, **changes)
@@ -31,6 +38,13 @@ def begin(out, model, shards=1, **changes):
         rollout_shard(run, Shard.parse(shard))
     rollout(run, shard_names(shards))
     return run
+
+
+def warmed(out, model, environment):
+    """A model that has learned an environment's demonstrations."""
+    run = prepared(out, model, env__name=environment, sft="{steps: 80, tasks: 4, samples: 2, learning_rate: 4e-3}")
+    sft(run)
+    return run.start
 
 
 def train(run):

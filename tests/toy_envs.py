@@ -196,6 +196,66 @@ class Misspelt(Letters):
         return [Call("notte")]
 
 
+class Planted(Environment):
+    """Three replies, of which only the second counts, and that only if `matters`. Luck adds to the reward."""
+
+    def __init__(self, task, matters=True):
+        super().__init__(task)
+        self.matters, self.replies = matters, []
+
+    @classmethod
+    def tasks(cls, data):
+        return [Task(f"task-{number}") for number in range(40)]
+
+    def start(self):
+        return [Message("user", self.task.key)]
+
+    def respond(self, answer):
+        self.replies.append(answer)
+        return "Next." if len(self.replies) < 3 else None
+
+    def outcome(self):
+        good = self.matters and self.replies[1:2] == ["a"]
+        luck = zlib.crc32(repr([self.task.key, self.replies]).encode()) % 2
+        return Outcome(good + 0.5 * luck, good)
+
+    def demonstrate(self, random):
+        return "".join(random.choices("xyz", k=3)) if len(self.replies) == 2 else random.choice("abc")
+
+
+class Vault(Environment):
+    """It opens to the code 7. Its demonstrations never try, and are asked three times."""
+
+    opened, asked = False, 0
+
+    @classmethod
+    def tasks(cls, data):
+        return [Task(f"task-{number}", {"answer": "Treasure"}) for number in range(40)]
+
+    @classmethod
+    def scripted_teacher(cls, opening, steps):
+        return [Call("unlock", {"code": 7})]
+
+    def start(self):
+        return [Message("user", f"Open {self.task.key}.")]
+
+    @tool
+    def unlock(self, code: int) -> str:
+        """Try a code."""
+        self.opened, self.done = code == 7, True
+        return "tried"
+
+    def respond(self, answer):
+        self.asked += 1
+        return f"heard-after-round-{self.asked}" if self.asked < 3 else None
+
+    def outcome(self):
+        return Outcome(float(self.opened), self.opened)
+
+    def demonstrate(self, random):
+        return "no"
+
+
 class Counterfactual(Method):
     """A method of the user's own that uses everything on offer: forks, both scores, and two channels."""
 

@@ -7,3 +7,5 @@ resources:
   - pipeline-grpo.yaml
   - pipeline-turnsight.yaml
   - pipeline-tcpo.yaml
+  - pipeline-critical-state.yaml
+  - pipeline-toolanchor.yaml

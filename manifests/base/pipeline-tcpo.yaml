@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-tcpo-dce5f2ad4f
+  name: turncredit-tcpo-9af565b74a
 spec:
   description: Trains a tool-using agent by TCPO, and promotes it if it beats the
     champion on held-out tasks.
-  displayName: turncredit-tcpo-dce5f2ad4f
+  displayName: turncredit-tcpo-9af565b74a
   pipelineName: turncredit-tcpo
   pipelineSpec:
     components:
@@ -52,6 +52,9 @@ spec:
                   accelerator_count:
                     runtimeValue:
                       constant: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
+                  anchors:
+                    runtimeValue:
+                      constant: false
                   base_image:
                     runtimeValue:
                       constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -535,7 +538,7 @@ spec:
               parameterType: STRING
             roles:
               description: 'The models to play them with: "baseline champion" before
-                training, "final" after.'
+                training, perhaps "anchored", and "final".'
               parameterType: STRING
             run:
               description: The prepared run.
@@ -576,7 +579,7 @@ spec:
               parameterType: STRING
             roles:
               description: 'The models to play them with: "baseline champion" before
-                training, "final" after.'
+                training, perhaps "anchored", and "final".'
               parameterType: STRING
             run:
               description: The prepared run.
@@ -1112,6 +1115,18 @@ spec:
           parameters:
             Output:
               parameterType: BOOLEAN
+            audit_cpus:
+              parameterType: STRING
+            audit_gpus:
+              parameterType: STRING
+            audit_image:
+              parameterType: STRING
+            audit_memory:
+              parameterType: STRING
+            audit_selector:
+              parameterType: STRUCT
+            audit_tolerations:
+              parameterType: LIST
             cpus:
               parameterType: STRING
             evaluate_shards:
@@ -1265,6 +1280,12 @@ spec:
         executorLabel: exec-sft
         inputDefinitions:
           parameters:
+            anchors:
+              defaultValue: false
+              description: Train on the anchors that verify kept, and on no other
+                turn.
+              isOptional: true
+              parameterType: BOOLEAN
             cpus:
               defaultValue: ''
               description: The task's CPU request, if that is a parameter.
@@ -1492,18 +1513,18 @@ spec:
               \",\n    memory: str = \"\",\n) -> None:\n    \"\"\"Plays a share of\
               \ the held-out tasks and of each guard set.\n\n    Args:\n        run:\
               \ The prepared run.\n        roles: The models to play them with: \"\
-              baseline champion\" before training, \"final\" after.\n        metrics:\
-              \ How many episodes it played.\n        summary: How it went.\n    \
-              \    shard: One of prepare's evaluate_shards.\n        gpus: The task's\
-              \ GPU limit, if that is a parameter.\n        cpus: The task's CPU request,\
-              \ if that is a parameter.\n        memory: The task's memory request,\
-              \ if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow\
-              \ import pod\n\n    with pod.entered():\n        from turncredit.sampling.shard\
-              \ import Shard\n        from turncredit.stages.evaluate import evaluate_shard\n\
-              \        from turncredit.stages.run import Run\n\n        opened = Run.open(run)\n\
-              \        records = {role: evaluate_shard(opened, role, Shard.parse(shard))\
-              \ for role in roles.split()}\n        pod.show(opened, records, metrics,\
-              \ summary)\n\n"
+              baseline champion\" before training, perhaps \"anchored\", and \"final\"\
+              .\n        metrics: How many episodes it played.\n        summary: How\
+              \ it went.\n        shard: One of prepare's evaluate_shards.\n     \
+              \   gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
+              \ The task's CPU request, if that is a parameter.\n        memory: The\
+              \ task's memory request, if that is a parameter.\n    \"\"\"\n    from\
+              \ turncredit.kubeflow import pod\n\n    with pod.entered():\n      \
+              \  from turncredit.sampling.shard import Shard\n        from turncredit.stages.evaluate\
+              \ import evaluate_shard\n        from turncredit.stages.run import Run\n\
+              \n        opened = Run.open(run)\n        records = {role: evaluate_shard(opened,\
+              \ role, Shard.parse(shard)) for role in roles.split()}\n        pod.show(opened,\
+              \ records, metrics, summary)\n\n"
             image: '{{$.inputs.parameters[''pipelinechannel--gpu_image'']}}'
             resources:
               accelerator:
@@ -1537,18 +1558,18 @@ spec:
               \",\n    memory: str = \"\",\n) -> None:\n    \"\"\"Plays a share of\
               \ the held-out tasks and of each guard set.\n\n    Args:\n        run:\
               \ The prepared run.\n        roles: The models to play them with: \"\
-              baseline champion\" before training, \"final\" after.\n        metrics:\
-              \ How many episodes it played.\n        summary: How it went.\n    \
-              \    shard: One of prepare's evaluate_shards.\n        gpus: The task's\
-              \ GPU limit, if that is a parameter.\n        cpus: The task's CPU request,\
-              \ if that is a parameter.\n        memory: The task's memory request,\
-              \ if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow\
-              \ import pod\n\n    with pod.entered():\n        from turncredit.sampling.shard\
-              \ import Shard\n        from turncredit.stages.evaluate import evaluate_shard\n\
-              \        from turncredit.stages.run import Run\n\n        opened = Run.open(run)\n\
-              \        records = {role: evaluate_shard(opened, role, Shard.parse(shard))\
-              \ for role in roles.split()}\n        pod.show(opened, records, metrics,\
-              \ summary)\n\n"
+              baseline champion\" before training, perhaps \"anchored\", and \"final\"\
+              .\n        metrics: How many episodes it played.\n        summary: How\
+              \ it went.\n        shard: One of prepare's evaluate_shards.\n     \
+              \   gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
+              \ The task's CPU request, if that is a parameter.\n        memory: The\
+              \ task's memory request, if that is a parameter.\n    \"\"\"\n    from\
+              \ turncredit.kubeflow import pod\n\n    with pod.entered():\n      \
+              \  from turncredit.sampling.shard import Shard\n        from turncredit.stages.evaluate\
+              \ import evaluate_shard\n        from turncredit.stages.run import Run\n\
+              \n        opened = Run.open(run)\n        records = {role: evaluate_shard(opened,\
+              \ role, Shard.parse(shard)) for role in roles.split()}\n        pod.show(opened,\
+              \ records, metrics, summary)\n\n"
             image: '{{$.inputs.parameters[''pipelinechannel--gpu_image'']}}'
             resources:
               accelerator:
@@ -1634,6 +1655,8 @@ spec:
               \    shard_gpus=str,\n    cpus=str,\n    selector=dict,\n    tolerations=list,\n\
               \    nodes=str,\n    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n\
               \    train_image=str,\n    train_selector=dict,\n    train_tolerations=list,\n\
+              \    audit_gpus=str,\n    audit_cpus=str,\n    audit_memory=str,\n \
+              \   audit_image=str,\n    audit_selector=dict,\n    audit_tolerations=list,\n\
               ):\n    \"\"\"Checks the config and the services, and pins the model,\
               \ the tasks and the champion.\n\n    Args:\n        metrics: How many\
               \ tasks each set has.\n        summary: What was pinned.\n        job:\
@@ -1674,7 +1697,7 @@ spec:
               }\n        pod.show(run, {\"prepare\": record}, metrics, summary)\n\
               \        plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\"\
               : bool(run and run.warm_start)}\n        shards = plan.pop(\"shards\"\
-              )\n        plan[\"rollout_shards\"] = shard_names(min(shards, settings.rollout.tasks))\n\
+              )\n        plan[\"rollout_shards\"] = shard_names(min(shards, settings.first_batch.tasks))\n\
               \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
               \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -1868,21 +1891,25 @@ spec:
             - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing\
               \ import *\n\ndef sft(\n    run: str,\n    metrics: Output[Metrics],\n\
               \    summary: Output[Markdown],\n    gpus: str = \"\",\n    cpus: str\
-              \ = \"\",\n    memory: str = \"\",\n    nodes: str = \"\",\n) -> None:\n\
-              \    \"\"\"Warm-starts the model on the environment's demonstrations.\n\
-              \n    Args:\n        run: The prepared run.\n        metrics: Those\
-              \ of the last step.\n        summary: How it went.\n        gpus: The\
-              \ task's GPU limit, if that is a parameter.\n        cpus: The task's\
-              \ CPU request, if that is a parameter.\n        memory: The task's memory\
-              \ request, if that is a parameter.\n        nodes: Prepare's nodes.\
-              \ If there are any, this task only launches a TrainJob on them, and\
-              \ follows it.\n    \"\"\"\n    from turncredit.kubeflow import pod\n\
-              \n    with pod.entered():\n        from turncredit.stages.run import\
-              \ Run\n        from turncredit.stages.sft import sft\n\n        opened\
-              \ = Run.open(run)\n        if nodes and opened.warm_start:\n       \
-              \     from turncredit.kubeflow.launcher import on_nodes\n\n        \
-              \    on_nodes(opened, \"sft\", nodes)\n        pod.show(opened, {\"\
-              sft\": sft(opened)}, metrics, summary)\n\n"
+              \ = \"\",\n    memory: str = \"\",\n    nodes: str = \"\",\n    anchors:\
+              \ bool = False,\n) -> None:\n    \"\"\"Warm-starts the model on demonstrations,\
+              \ or trains it on ToolAnchor's anchors.\n\n    Args:\n        run: The\
+              \ prepared run.\n        metrics: Those of the last step.\n        summary:\
+              \ How it went.\n        gpus: The task's GPU limit, if that is a parameter.\n\
+              \        cpus: The task's CPU request, if that is a parameter.\n   \
+              \     memory: The task's memory request, if that is a parameter.\n \
+              \       nodes: Prepare's nodes. If there are any, this task only launches\
+              \ a TrainJob on them, and follows it.\n        anchors: Train on the\
+              \ anchors that verify kept, and on no other turn.\n    \"\"\"\n    from\
+              \ turncredit.kubeflow import pod\n\n    with pod.entered():\n      \
+              \  from turncredit.stages.anchor_sft import anchor_sft\n        from\
+              \ turncredit.stages.run import Run\n        from turncredit.stages.sft\
+              \ import sft\n\n        opened = Run.open(run)\n        stage, train,\
+              \ due = (\n            (\"anchor-sft\", anchor_sft, opened.has_anchors)\
+              \ if anchors else (\"sft\", sft, opened.warm_start)\n        )\n   \
+              \     if nodes and due:\n            from turncredit.kubeflow.launcher\
+              \ import on_nodes\n\n            on_nodes(opened, stage, nodes)\n  \
+              \      pod.show(opened, {stage: train(opened)}, metrics, summary)\n\n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
             resources:
               accelerator:
@@ -1975,7 +2002,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.4.0
+            defaultValue: turncredit-cuda:0.5.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -1986,7 +2013,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.4.0
+            defaultValue: turncredit-cpu:0.5.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING

@@ -125,8 +125,41 @@ class SftConfig(Section):
     schedule: Literal["constant", "linear"] = "linear"
 
 
+class TeacherConfig(Section):
+    model: Text
+    url: Url | None = None
+    key_variable: Annotated[str, Field(pattern=r"^\w+_KEY$")] | None = None  # so named, it is kept out of logs
+    request: dict[str, JsonValue] = {}
+
+    @property
+    def scripted(self) -> bool:
+        return self.model == "scripted" and not self.url
+
+    @property
+    def local(self) -> bool:
+        return not (self.url or self.scripted)
+
+
+class AnchorConfig(Section):
+    teachers: list[TeacherConfig] = []
+    judge: TeacherConfig | None = None
+    new_tools: list[Text] = []
+    tasks: Count = 256
+    round: Literal["teacher", "first_error", "last_error"] = "teacher"
+    verify: bool = True
+    resumes: Whole = 8
+    token_budget: Count = 10_000_000
+    max_reply_tokens: Count = 8192
+    requests: Count = 8
+    retries: Whole = 6
+    timeout_seconds: Positive = 300.0
+    epochs: Positive = 2.0
+    batch: Count = 8
+    learning_rate: Positive = 1e-5
+
+
 class TrainConfig(Section):
-    steps: Count = 100
+    steps: Whole = 100
     learning_rate: Positive = 1e-6
     warmup_steps: Whole = 8
     schedule: Literal["constant", "linear"] = "constant"
@@ -192,6 +225,7 @@ class Config(Section):
     resume_from: Text | None = None
     lora: LoraConfig | None = None
     sft: SftConfig = SftConfig()
+    anchor: AnchorConfig = AnchorConfig()
     rollout: RolloutConfig = RolloutConfig()
     sampler: SamplerConfig = SamplerConfig()
     credit: CreditConfig = CreditConfig()
@@ -205,6 +239,12 @@ class Config(Section):
     @property
     def model_is_registered(self) -> bool:
         return self.model.startswith("models:/")
+
+    @property
+    def first_batch(self) -> RolloutConfig:
+        """ToolAnchor's is a search for failures, so it has one episode of each of many tasks."""
+        shape = {"tasks": self.anchor.tasks, "group_size": 1} if self.method == "toolanchor" else {}
+        return self.rollout.model_copy(update=shape)
 
     def guard_env(self, name: str) -> EnvConfig:
         """A guard set is played in the run's own environment, unless it names another."""
@@ -239,11 +279,14 @@ def parse_config(text: str | bytes, where: str, overrides: Sequence[str] = ()) -
     for override in overrides:
         _apply(settings, override)
     try:
-        return Config.model_validate(settings)
+        config = Config.model_validate(settings)
     except ValidationError as error:
         problems = error.errors()
         # A misspelt key also shows up as a missing one, and the misspelling is the cause.
         raise TurncreditError(_explain(min(problems, key=lambda each: each["type"] != "extra_forbidden"))) from None
+    if not config.train.steps and config.method != "toolanchor":
+        raise TurncreditError("train.steps: should be at least 1, but is 0; only toolanchor can do without RL")
+    return config
 
 
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:

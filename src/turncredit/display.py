@@ -1,6 +1,7 @@
 """Shows a run's progress: a live bar on a terminal, and plain lines anywhere else."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Console
@@ -35,6 +36,12 @@ class Display:
                 self._console.print(f"  {stage} {detail}")
             elif "metrics" not in event and event["step"]:
                 self._console.print(f"  {stage} resumes after step {event['step']}")
+
+    def show_table(self, rows: Sequence[Sequence[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        self._console.print()
+        for row in rows:
+            self._console.print(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip())
 
 
 def clock(seconds: float) -> str:

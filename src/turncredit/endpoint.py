@@ -30,13 +30,17 @@ class Endpoint:
     model: str
     key_variable: str  # of our own, so that a key which is meant for another service is never sent here
 
+    @property
+    def base(self) -> str:
+        return self.url.rstrip("/").removesuffix("/chat/completions")
+
     async def complete(self, request: Json, seconds: float | None = None) -> tuple[Json, Json]:
         """The first choice, and the usage. A field that is None is not sent."""
         import aiohttp
 
         key = os.environ.get(self.key_variable, "").strip()
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        address = f"{self.url.rstrip('/').removesuffix('/chat/completions')}/chat/completions"
+        address = f"{self.base}/chat/completions"
         fields = {name: value for name, value in {"model": self.model, **request}.items() if value is not None}
         try:
             async with (
@@ -44,7 +48,7 @@ class Endpoint:
                 session.post(address, json=fields, allow_redirects=False) as response,
             ):
                 if response.status != 200:
-                    raise self._refusal(response.status, await response.text(errors="replace"))
+                    raise self.refusal(response.status, await response.text(errors="replace"))
                 body = await response.json(content_type=None)
             if not isinstance(body["choices"][0]["message"], dict):
                 raise TypeError
@@ -54,7 +58,7 @@ class Endpoint:
         except (ValueError, LookupError, TypeError):
             raise TurncreditError(f"{address} did not answer with a chat completion") from None
 
-    def _refusal(self, status: int, text: str) -> Exception:
+    def refusal(self, status: int, text: str) -> Exception:
         message = f"{self.url} answered {status}: {one_line(TurncreditError(text)):.300}"
         if status in (408, 429) or status >= 500:
             return Busy(message)

@@ -1,13 +1,10 @@
 """The enumerable task that the table of bias and variance rests on."""
 
-import importlib.util
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-spec = importlib.util.spec_from_file_location("estimators", Path(__file__).parents[2] / "benchmarks" / "estimators.py")
-spec.loader.exec_module(task := importlib.util.module_from_spec(spec))
+import estimators as task
+
 POLICY = task.softmax(task.LOGITS)
 
 

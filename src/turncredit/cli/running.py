@@ -20,7 +20,7 @@ def run_command(options: Options) -> int:
     from rich.console import Console
 
     from turncredit.display import Display, clock
-    from turncredit.evaluation.report import summary_rows
+    from turncredit.evaluation.report import summary_rows, table_of
     from turncredit.kubeflow.local import run_pipeline
 
     out = (options.out or str(Path("runs", Path(options.config).stem))).rstrip("/") or "/"
@@ -28,8 +28,10 @@ def run_command(options: Options) -> int:
     display = Display(console)
     with display.bar:
         summary = run_pipeline(config, out, display)
+    if table := table_of(summary):
+        display.show_table(table)
     if summary["status"] == "skipped":
-        console.print("\nThe run was skipped.", style="bold")
+        console.print("\nNothing was trained." if table else "\nThe run was skipped.", style="bold")
         return 0
     rows = [*summary_rows(summary), ("Report", f"{out}/report.html")]
     if not os.environ.get("MLFLOW_TRACKING_URI"):

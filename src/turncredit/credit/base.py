@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, islice
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -13,7 +13,7 @@ from turncredit.episodes.forest import Call, Episode, Fork, Group, Task, Turn
 
 Floats = NDArray[np.float64]
 Normalise = Callable[[ArrayLike], Floats]
-Need = Literal["fork", "turn_scores", "reference", "gold_calls", "gold_answer"]
+Need = Literal["fork", "replay", "candidates", "turn_scores", "reference", "gold_calls", "gold_answer"]
 
 
 def centre(values: ArrayLike) -> Floats:
@@ -86,6 +86,16 @@ class Credit:
         rows = (row for channel in self.channels if channel.weight for row in channel.advantages)
         return not any(np.any(advantage) for row in rows for advantage in row)
 
+    def only(self, trained: Callable[[Episode], slice]) -> "Credit":
+        """Without the other turns, which then carry no loss of any kind, and do not count in its divisor."""
+        spans = {row: span for row, each in enumerate(self.episodes) if each.turns[(span := trained(each))]}
+        episodes = [replace(self.episodes[row], turns=self.episodes[row].turns[span]) for row, span in spans.items()]
+        channels = [
+            Channel(each.name, [list(each.advantages[row])[span] for row, span in spans.items()], each.weight)
+            for each in self.channels
+        ]
+        return Credit(episodes, channels)
+
 
 class Policy(Protocol):
     """What a method may ask of the model while it gathers evidence."""
@@ -116,6 +126,11 @@ class Method(ABC):
     needs: ClassVar[frozenset[Need]] = frozenset()
     reads: ClassVar[tuple[str, ...]] = ("reward",)  # the fields that `turncredit credit` must be given
     scores: ClassVar[bool] = True  # whether a `gather` may call `policy.score`, which needs a model beside vLLM's
+    fork_at: str | None = None  # a candidate turn, if the episodes of a group are to share all that comes before it
+
+    def trained(self, episode: Episode) -> slice:
+        """The turns that may carry loss."""
+        return slice(None)
 
     async def gather(self, groups: Sequence[Group], policy: Policy) -> None:  # noqa: B027 (optional)
         """Writes to `Turn.evidence`, and keeps any branches in `Group.branches`."""

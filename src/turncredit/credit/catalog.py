@@ -12,12 +12,15 @@ METHODS = {
     "grpo": "turncredit.credit.grpo:Grpo",
     "turnsight": "turncredit.credit.turnsight:TurnSight",
     "tcpo": "turncredit.credit.tcpo:Tcpo",
+    "critical-state": "turncredit.credit.critical_state:CriticalState",
+    "toolanchor": "turncredit.credit.toolanchor:ToolAnchor",
     "matchtir": "turncredit.credit.matchtir:MatchTir",
     "mt-grpo": "turncredit.credit.mt_grpo:MtGrpo",
     "gigpo": "turncredit.credit.gigpo:GiGpo",
     "rlsd": "turncredit.credit.rlsd:Rlsd",
 }
 SCORED = ("turnsight", "tcpo")  # each has a pipeline of its own, whose `score` stage credits the first batch
+STAGED = ("critical-state", "toolanchor")  # each runs only in its own, whose stages use that batch up before RL
 
 
 def build_method(name: str, options: Mapping[str, Any] = {}) -> Method:

@@ -37,6 +37,7 @@ class _Turn(_Row):
     match: Number | None = None
     calls: list[_Call] = []
     answer: str = ""
+    candidate: str | None = None
 
 
 class _Episode(_Row):

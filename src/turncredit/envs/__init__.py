@@ -11,6 +11,9 @@ from turncredit.episodes.forest import Call, Image, Message, Task
 ENVIRONMENTS = {
     "orders": "turncredit.envs.orders:Orders",
     "orders-long": "turncredit.envs.long_orders:LongOrders",
+    "orders-miss-func": "turncredit.envs.missing_orders:MissingTool",
+    "orders-miss-param": "turncredit.envs.missing_orders:MissingOrder",
+    "orders-new-tool": "turncredit.envs.new_tool_orders:NewToolOrders",
     "prompts": "turncredit.envs.prompted:Prompted",
     "mcp": "turncredit.envs.mcp:Mcp",
     "bfcl": "turncredit.envs.benchmarks.bfcl:Bfcl",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel
 
@@ -16,6 +16,9 @@ from turncredit.envs.conversations import read_calls
 from turncredit.envs.tools import Schema, converting, misfit, schemas_of
 from turncredit.episodes.forest import Call, Image, Message, Task
 from turncredit.errors import TurncreditError
+
+if TYPE_CHECKING:
+    from turncredit.envs.attempt import Step
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,19 @@ class Environment(ABC):
         """Asked once for an `Outcome`, however the episode ended. With `env.reward`, there need be none."""
         raise NotImplementedError
 
+    def candidate_turn(self) -> Any:
+        """For Critical-State RL: the name of the candidate that the coming reply is part of, or None."""
+        raise NotImplementedError
+
+    def candidate_label(self, name: str) -> Any:
+        """That candidate's local label, asked when the episode has ended. Without this, it is the reward."""
+        raise NotImplementedError
+
+    @classmethod
+    def scripted_teacher(cls, opening: Sequence[Message], steps: Sequence["Step"]) -> str | Sequence[Call]:
+        """For ToolAnchor, in place of a model: the best next reply, from what the student could see and no more."""
+        raise NotImplementedError
+
     def demonstrate(self, random: Random) -> str | Sequence[Call]:
         """The next reply of a warm-start demonstration: an answer, or calls."""
         raise NotImplementedError
@@ -131,4 +147,5 @@ class Environment(ABC):
 
     @classmethod
     def provides(cls, method: str) -> bool:
-        return getattr(cls, method) is not getattr(Environment, method)
+        own, base = getattr(cls, method), getattr(Environment, method)
+        return getattr(own, "__func__", own) is not getattr(base, "__func__", base)

@@ -5,9 +5,10 @@ import copy
 import inspect
 import math
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from turncredit.deadline import within
@@ -17,7 +18,7 @@ from turncredit.envs.outages import EnvironmentFailure, is_outage, is_safe_to_re
 from turncredit.envs.pace import Pace
 from turncredit.envs.tools import ToolError, check_schemas
 from turncredit.envs.worker import Worker
-from turncredit.episodes.forest import Call, Message, Task
+from turncredit.episodes.forest import CANDIDATE, Call, Message, Task
 from turncredit.errors import one_line
 from turncredit.sandbox import SandboxError
 
@@ -34,6 +35,7 @@ class Driver:
     reward: Scorer | None = None  # these two take the place of the environment's own
     score: Scorer | None = None
     pace: Pace | None = None
+    candidates: bool = False  # whether to ask the environment for its candidate turns and their labels
 
     @property
     def scores(self) -> bool:
@@ -124,6 +126,22 @@ class Instance:
             self.run("env.score", lambda: scorer(self.attempt)) if scorer else self.run("score", self.env.score)
         )
         return None if score is None else _finite("score", score.reward if isinstance(score, Outcome) else score)
+
+    async def candidate(self) -> dict[str, str | None]:
+        """Evidence for the turn that is about to be played."""
+        if not (self._driver.candidates and self.env.provides("candidate_turn")):
+            return {}
+        name = await self.run("candidate_turn", self.env.candidate_turn)
+        if name is not None and not (isinstance(name, str) and re.fullmatch(CANDIDATE, name)):
+            raise EnvironmentFailure(f"candidate_turn must return None or a short name, and not {name!r:.80}")
+        return {"candidate": name}
+
+    async def labels(self, candidates: Iterable[str | None]) -> dict[str, float]:
+        """As an episode's metrics."""
+        if not (self._driver.candidates and self.env.provides("candidate_label")):
+            return {}
+        ask, names = self.env.candidate_label, dict.fromkeys(filter(None, candidates))
+        return {f"label.{n}": _finite("label", await self.run("candidate_label", partial(ask, n))) for n in names}
 
     async def outcome(self) -> Outcome:
         """A reward function that returns a number shapes the reward, and leaves success to the environment."""

@@ -1,8 +1,9 @@
 """`orders`: look an order up, undo it in the one way that its status allows, and tell the customer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from random import Random
+from typing import ClassVar
 
 from turncredit.envs.base import Environment, Outcome
 from turncredit.envs.tools import ToolError, tool
@@ -21,6 +22,8 @@ REQUESTS = (
 
 
 class Orders(Environment):
+    _remedies: ClassVar[Mapping[str, str]] = REMEDIES
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.looked_up = False
@@ -42,11 +45,11 @@ class Orders(Environment):
 
     @classmethod
     def gold_calls(cls, task: Task) -> list[Call]:
-        return [Call(name, {"order": task.data["order"]}) for name in ("lookup", REMEDIES[task.data["status"]])]
+        return [Call(name, {"order": task.data["order"]}) for name in ("lookup", cls._remedies[task.data["status"]])]
 
     @classmethod
     def gold_answer(cls, task: Task) -> str:
-        return f"Done: {REMEDIES[task.data['status']]} order {task.data['order']}."
+        return f"Done: {cls._remedies[task.data['status']]} order {task.data['order']}."
 
     def start(self) -> list[Message]:
         return [
@@ -79,8 +82,9 @@ class Orders(Environment):
     def end_turn(self) -> None:
         self.informed = self.looked_up
 
-    def respond(self, answer: str) -> None:
+    def respond(self, answer: str) -> str | None:
         self.answered = bool(answer)
+        return None
 
     def outcome(self) -> Outcome:
         """Trying every remedy in turn fails, and so does a lucky guess with no lookup."""
@@ -95,7 +99,7 @@ class Orders(Environment):
         return [Call(name, {"order": self.task.data["order"]})]
 
     def _remedied(self) -> bool:
-        return self.remedies == [REMEDIES[self.task.data["status"]]]
+        return self.remedies == [self._remedies[self.task.data["status"]]]
 
     def _find(self, order: int) -> None:
         if order != self.task.data["order"]:

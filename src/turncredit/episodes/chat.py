@@ -100,7 +100,7 @@ class Chat:
         return self._encode(str(rendered).rpartition("probe-user")[2])
 
     def answer(self, turn: Turn) -> str:
-        return self.parse(turn.path()[: turn.length - len(turn.reply)], turn.reply).answer
+        return self.parse(turn.prompt(), turn.reply).answer
 
     def label(self, turn: Turn, prompt: Sequence[int]) -> str:
         """Fills in what the turn's reply says, and returns its answer."""
@@ -123,9 +123,13 @@ class Chat:
             stop = self._call_stops[0] if self.dialect.results_need_calls else stop
         if self._opens_reasoning(prompt):
             text = f"{self._inert(thought.strip())}\n{closer}\n\n{text}"
-        elif thought.strip() and self._template.takes_reasoning and closer not in self.decode(prompt[-8:]):
+        elif thought.strip() and self.can_reason(prompt):
             text = f"{opener}{self.dialect.thought_heading}{self._inert(thought.strip())}\n{closer}\n\n{text}"
         return [*self._encode(text), stop]
+
+    def can_reason(self, prompt: Sequence[int]) -> bool:
+        closed = self.dialect.think[1] in self.decode(prompt[-8:])
+        return self._opens_reasoning(prompt) or (self._template.takes_reasoning and not closed)
 
     def encode(self, text: str) -> list[int]:
         """The ids of trusted text, such as a prefill, in which control tokens count."""

@@ -14,6 +14,7 @@ Label = Literal["reasoning", "call", "answer"]
 Stop = Literal["stop", "length"]
 End = Literal["finished", "truncated", "max_turns", "context_full", "error"]
 Ints = NDArray[np.int64]
+CANDIDATE = r"[A-Za-z][A-Za-z0-9_-]{0,39}"  # the name of a turn that might be trained alone
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,9 @@ class Turn:
             ids[turn.kept :] = turn.context + turn.reply
         return ids
 
+    def prompt(self) -> list[int]:
+        return self.path()[: self.length - len(self.reply)]
+
     def mask(self, label: Label) -> NDArray[np.bool_]:
         """Which of `tokens` carry this label."""
         mask = np.zeros(len(self.reply), bool)
@@ -146,6 +150,20 @@ class Episode:
     error: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)  # the environment's own
     seconds: float = 0.0  # by the clock, while it shared the sampler with others. It is not stored.
+
+    @property
+    def candidates(self) -> list[str | None]:
+        """The candidate that each turn is part of. Unless the environment said, each is one of its own."""
+        return [turn.evidence.get("candidate", f"turn-{k}") for k, turn in enumerate(self.turns, 1)]
+
+    def action(self, candidate: str) -> slice:
+        """The first run of turns that are part of a candidate. It is empty if the episode never got there."""
+        names = self.candidates
+        start = names.index(candidate) if candidate in names else len(names)
+        return slice(start, next((k for k in range(start, len(names)) if names[k] != candidate), len(names)))
+
+    def label(self, candidate: str) -> float:
+        return self.metrics.get(f"label.{candidate}", self.reward or 0.0)
 
 
 @dataclass(eq=False)
@@ -188,6 +206,7 @@ class Fork:
     rewarded: bool = True  # False never asks the environment for an outcome
     greedy: bool = False
     origin: Origin = "counterfactual"
+    reply: Sequence[int] = ()  # the ids of a whole reply, to play there in place of sampling one
 
 
 def shared_length(a: Sequence[int] | Ints, b: Sequence[int] | Ints) -> int:

@@ -1,16 +1,17 @@
 """Numbers that describe a forest of episodes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from turncredit.episodes.forest import Forest
 
 
-def describe(forest: Forest) -> dict[str, float]:
+def describe(forest: Forest, new_tools: Collection[str] = ()) -> dict[str, float]:
     """An episode that ended in an error counts against `success`, and is left out of `reward`."""
     episodes = list(forest.episodes())
     turns = [turn for episode in episodes for turn in episode.turns]
     calls = [call for turn in turns for call in turn.calls]
     own = {name for episode in episodes for name in episode.metrics}
+    used = (any(call.name in new_tools for turn in each.turns for call in turn.calls) for each in episodes)
     return {
         "success": _mean(episode.success for episode in episodes),
         "reward": _mean(episode.reward for episode in episodes if episode.reward is not None),
@@ -22,7 +23,9 @@ def describe(forest: Forest) -> dict[str, float]:
         "valid_calls": _mean(call.invalid is None for call in calls),
         "failed_calls": _mean(call.failure is not None for call in calls),
         "reply_tokens": _mean(len(turn.tokens) for turn in turns),
-    } | {f"env/{name}": _mean(e.metrics[name] for e in episodes if name in e.metrics) for name in sorted(own)}
+        **({"new_tool_rate": _mean(used)} if new_tools else {}),
+        **{f"env/{name}": _mean(e.metrics[name] for e in episodes if name in e.metrics) for name in sorted(own)},
+    }
 
 
 def first_error(forest: Forest) -> str | None:

@@ -65,7 +65,7 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def choose_pipeline(config: str, chosen: str | None) -> str:
-    """`config` is the input of that name. One on S3 is not read here, and the plain pipeline runs any method."""
+    """`config` is the input of that name. One on S3 is not read here, and the plain pipeline runs most methods."""
     if chosen and chosen not in TITLES:
         raise TurncreditError(f"--pipeline should be one of {', '.join(TITLES)}")
     return chosen or pipeline_for("grpo" if is_s3(config) else json.loads(config).get("method", "grpo"))

@@ -55,6 +55,12 @@ def prepare(
     train_image=str,
     train_selector=dict,
     train_tolerations=list,
+    audit_gpus=str,
+    audit_cpus=str,
+    audit_memory=str,
+    audit_image=str,
+    audit_selector=dict,
+    audit_tolerations=list,
 ):
     """Checks the config and the services, and pins the model, the tasks and the champion.
 
@@ -111,7 +117,7 @@ def prepare(
         pod.show(run, {"prepare": record}, metrics, summary)
         plan |= {"run": uri, "Output": bool(run), "warm_start": bool(run and run.warm_start)}
         shards = plan.pop("shards")
-        plan["rollout_shards"] = shard_names(min(shards, settings.rollout.tasks))
+        plan["rollout_shards"] = shard_names(min(shards, settings.first_batch.tasks))
         plan["evaluate_shards"] = shard_names(min(shards, settings.evaluate.tasks))
     return namedtuple("Plan", plan)(**plan)
 
@@ -125,8 +131,9 @@ def sft(
     cpus: str = "",
     memory: str = "",
     nodes: str = "",
+    anchors: bool = False,
 ) -> None:
-    """Warm-starts the model on the environment's demonstrations.
+    """Warm-starts the model on demonstrations, or trains it on ToolAnchor's anchors.
 
     Args:
         run: The prepared run.
@@ -136,19 +143,24 @@ def sft(
         cpus: The task's CPU request, if that is a parameter.
         memory: The task's memory request, if that is a parameter.
         nodes: Prepare's nodes. If there are any, this task only launches a TrainJob on them, and follows it.
+        anchors: Train on the anchors that verify kept, and on no other turn.
     """
     from turncredit.kubeflow import pod
 
     with pod.entered():
+        from turncredit.stages.anchor_sft import anchor_sft
         from turncredit.stages.run import Run
         from turncredit.stages.sft import sft
 
         opened = Run.open(run)
-        if nodes and opened.warm_start:
+        stage, train, due = (
+            ("anchor-sft", anchor_sft, opened.has_anchors) if anchors else ("sft", sft, opened.warm_start)
+        )
+        if nodes and due:
             from turncredit.kubeflow.launcher import on_nodes
 
-            on_nodes(opened, "sft", nodes)
-        pod.show(opened, {"sft": sft(opened)}, metrics, summary)
+            on_nodes(opened, stage, nodes)
+        pod.show(opened, {stage: train(opened)}, metrics, summary)
 
 
 @component
@@ -228,6 +240,86 @@ def score(
 
 
 @component
+def diagnose(
+    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+) -> bool:
+    """Finds the turn that Critical-State RL should train, by nested sampling.
+
+    Args:
+        run: The prepared run, after rollout.
+        metrics: Each candidate's trainability and headroom, and the samples used.
+        summary: Which turn to train, and why.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
+
+    Returns:
+        Whether there is a turn to train.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.diagnose import diagnose
+        from turncredit.stages.run import Run
+
+        record = diagnose(opened := Run.open(run))
+        pod.show(opened, {"diagnose": record}, metrics, summary)
+    return bool(record["turn"])
+
+
+@component
+def audit(
+    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+) -> None:
+    """Has ToolAnchor's teachers propose an anchor for each failure in the first batch.
+
+    Args:
+        run: The prepared run, after rollout.
+        metrics: Failures, proposals and the tokens spent.
+        summary: Why the other failures led to no proposal.
+        gpus: The task's GPU limit, if that is a parameter. Only a local teacher needs one.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.audit import audit
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        pod.show(opened, {"audit": audit(opened)}, metrics, summary)
+
+
+@component
+def verify(
+    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+) -> bool:
+    """Resumes the student from each proposed anchor, and keeps those to which it owes a success.
+
+    Args:
+        run: The prepared run, after audit.
+        metrics: The funnel's counts.
+        summary: The funnel, with the reasons for rejection.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
+
+    Returns:
+        Whether any anchor survived.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.run import Run
+        from turncredit.stages.verify import verify
+
+        opened = Run.open(run)
+        pod.show(opened, {"verify": verify(opened)}, metrics, summary)
+    return opened.has_anchors
+
+
+@component
 def grpo(
     run: str,
     metrics: Output[Metrics],
@@ -277,7 +369,7 @@ def evaluate_shard(
 
     Args:
         run: The prepared run.
-        roles: The models to play them with: "baseline champion" before training, "final" after.
+        roles: The models to play them with: "baseline champion" before training, perhaps "anchored", and "final".
         metrics: How many episodes it played.
         summary: How it went.
         shard: One of prepare's evaluate_shards.

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping
 
 from turncredit.config import Config
+from turncredit.credit.catalog import STAGED
 from turncredit.errors import TurncreditError
 from turncredit.kubeflow import pod
 from turncredit.stages.sources import read_config
@@ -29,7 +30,12 @@ def form_config(source: str, overrides: str, fields: Mapping[str, str | bool], g
 
 
 def for_method(config: Config, method: str) -> Config:
-    """A method's own pipeline runs no other. The plain one runs them all."""
+    """A method's own pipeline runs no other. The plain one runs all that need no stage of their own."""
+    if not method and config.method in STAGED:
+        raise TurncreditError(
+            f"{config.method} runs only in the pipeline turncredit-{config.method}; "
+            f"choose it in the UI, or add --pipeline {config.method}"
+        )
     if method and config.method != method and "method" in config.model_fields_set:
         raise TurncreditError(f"this pipeline is for {method}, and the config's method is {config.method}")
     return config.model_copy(update={"method": method}) if method else config

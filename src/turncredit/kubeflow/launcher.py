@@ -42,7 +42,7 @@ def remove_jobs(run: str) -> None:
     """For a launcher that was killed before it could."""
     with suppress(TurncreditError):  # this account may have no right to any
         cluster = Cluster()
-        for stage in ("sft", "grpo"):
+        for stage in ("sft", "anchor-sft", "grpo"):
             cluster.remove(job_name(run, stage))
 
 

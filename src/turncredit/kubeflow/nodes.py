@@ -60,6 +60,10 @@ def placement(config: Config, gpus: int, shards: int, memory: str, image: str, g
     elif shard_gpus and config.cluster.gpu_budget:
         shards = min(shards, config.cluster.gpu_budget // shard_gpus)
     plan = pool | {f"train_{key}": value for key, value in training.items()}
+    audit = pool | {"gpus": str(min(gpus, 1)), "memory": memory, "image": gpu_image}
+    if not any(teacher.local for teacher in config.anchor.teachers):  # it only waits for endpoints
+        audit = LAUNCHER | {"memory": "4Gi", "image": image or gpu_image}
+    plan |= {f"audit_{key}": value for key, value in audit.items()}
     return plan | {"nodes": nodes, "shard_gpus": str(shard_gpus), "shards": shards}
 
 

@@ -10,31 +10,20 @@ from turncredit.kubeflow import components
 from turncredit.kubeflow.site import Site
 from turncredit.kubeflow.tasks import Place
 
-TITLES = {"grpo": "GRPO", "turnsight": "TurnSight", "tcpo": "TCPO"}
+TITLES = {
+    "grpo": "GRPO",
+    "turnsight": "TurnSight",
+    "tcpo": "TCPO",
+    "critical-state": "Critical-State RL",
+    "toolanchor": "ToolAnchor",
+}
+_PLACE = ("gpus", "cpus", "memory", "image", "selector", "tolerations")
 
 
 def build_pipeline(site: Site, method: str = "grpo") -> Any:
-    """A method in `SCORED` has a `score` stage between the first batch and training."""
-    own = method if method in SCORED else ""
-
-    # A pipeline of its own, because no task may wait for one that is inside a condition.
-    @dsl.pipeline(name="warm-start")
-    def warm_start(
-        needed: bool,
-        run: str,
-        image: str,
-        secret: str,
-        gpus: str,
-        cpus: str,
-        memory: str,
-        nodes: str,
-        selector: dict[str, str],
-        tolerations: list[dict[str, str]],
-    ) -> None:
-        with dsl.If(needed == True, name="if-needed"):  # noqa: E712 (it builds an expression)
-            inputs = {"run": run, "gpus": gpus, "cpus": cpus, "memory": memory, "nodes": nodes}
-            Place(site, image, secret).gpu(components.sft, image, selector, tolerations, **inputs)
-
+    """Each method but GRPO has stages of its own between the first batch and training."""
+    own = "" if method == "grpo" else method
+    warm_start, anchor_sft = _supervised(site, "warm-start", False), _supervised(site, "anchor-sft", True)
     about = (
         f"Trains a tool-using agent by {TITLES[method]}, and promotes it if it beats the champion on held-out tasks."
     )
@@ -88,29 +77,63 @@ def build_pipeline(site: Site, method: str = "grpo") -> Any:
             needs |= {key: plan[key] for key in ("cpus", "selector", "tolerations")}
             on_gpu: Any = partial(place.gpu, **needs)
             # For a TrainJob these describe its launcher, which holds no GPU.
-            training = {
-                key: plan[f"train_{key}"] for key in ("gpus", "cpus", "memory", "image", "selector", "tolerations")
-            }
-            training |= {"run": run, "nodes": plan["nodes"]}
+            training = {key: plan[f"train_{key}"] for key in _PLACE} | {"run": run, "nodes": plan["nodes"]}
 
             def sharded(after: Any, play: Any, merge: Any, shards: Any, name: str, **inputs: str) -> Any:
                 with dsl.ParallelFor(shards) as shard:
                     played = on_gpu(play, gpus=plan["shard_gpus"], shard=shard, **inputs).after(after)
                 return place.cpu(merge(run=run, shards=shards, **inputs)).after(played).set_display_name(name)
 
-            evaluation = components.evaluate_shard, components.evaluate, plan["evaluate_shards"]
-            with dsl.If(plan["Output"] == True, name="train"):  # noqa: E712
-                start = warm_start(needed=plan["warm_start"], secret=secret, **training)
-                start.set_caching_options(False)
-                batch = sharded(start, components.rollout_shard, components.rollout, plan["rollout_shards"], "rollout")
-                if own:
-                    batch = on_gpu(components.score, gpus=plan["shard_gpus"]).after(batch)
-                before = sharded(batch, *evaluation, "evaluate-start", roles="baseline champion")
+            def sft(supervised: Any, needed: Any) -> Any:
+                return supervised(needed=needed, secret=secret, **training).set_caching_options(False)
+
+            def train_after(ready: Any, roles: str = "baseline champion") -> None:
+                evaluation = components.evaluate_shard, components.evaluate, plan["evaluate_shards"]
+                before = sharded(ready, *evaluation, "evaluate-start", roles=roles)
                 train = place.gpu(components.grpo, **training).after(before)
                 final = sharded(train, *evaluation, "evaluate-final", roles="final")
                 place.cpu(components.promote(run=run)).after(final)
 
+            with dsl.If(plan["Output"] == True, name="train"):  # noqa: E712
+                start = sft(warm_start, plan["warm_start"])
+                batch = sharded(start, components.rollout_shard, components.rollout, plan["rollout_shards"], "rollout")
+                if method in SCORED:
+                    train_after(on_gpu(components.score, gpus=plan["shard_gpus"]).after(batch))
+                elif method == "critical-state":
+                    found = on_gpu(components.diagnose, gpus=plan["shard_gpus"]).after(batch)
+                    with dsl.If(found.outputs["Output"] == True, name="if-trainable"):  # noqa: E712
+                        train_after(found)
+                elif method == "toolanchor":
+                    audit = place.gpu(components.audit, run=run, **{key: plan[f"audit_{key}"] for key in _PLACE})
+                    kept = on_gpu(components.verify, gpus=plan["shard_gpus"]).after(audit.after(batch))
+                    train_after(sft(anchor_sft, kept.outputs["Output"]), "baseline champion anchored")
+                else:
+                    train_after(batch)
+
     return pipeline
+
+
+def _supervised(site: Site, name: str, anchors: bool) -> Any:
+    """A pipeline of its own, because no task may wait for one that is inside a condition."""
+
+    @dsl.pipeline(name=name)
+    def supervised(
+        needed: bool,
+        run: str,
+        image: str,
+        secret: str,
+        gpus: str,
+        cpus: str,
+        memory: str,
+        nodes: str,
+        selector: dict[str, str],
+        tolerations: list[dict[str, str]],
+    ) -> None:
+        with dsl.If(needed == True, name="if-needed"):  # noqa: E712 (it builds an expression)
+            inputs = {"run": run, "gpus": gpus, "cpus": cpus, "memory": memory, "nodes": nodes, "anchors": anchors}
+            Place(site, image, secret).gpu(components.sft, image, selector, tolerations, **inputs)
+
+    return supervised
 
 
 def pipeline_for(method: str) -> str:

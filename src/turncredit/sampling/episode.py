@@ -24,7 +24,8 @@ async def play_episode(
             episode.end = await _converse(instance, turns, max_turns, speak)
             if turns and rewarded:  # a task too long to start has no reward, and is no outage either
                 outcome = await instance.outcome()
-                episode.reward, episode.success, episode.metrics = outcome.reward, outcome.success, {**outcome.metrics}
+                episode.metrics = {**outcome.metrics, **await instance.labels(episode.candidates)}
+                episode.reward, episode.success = outcome.reward, outcome.success
     except EnvironmentFailure as failure:
         episode.end, episode.error = "error", f"{task.name}: {failure}"
     episode.seconds = time.monotonic() - began
@@ -37,6 +38,7 @@ async def _converse(instance: Instance, turns: list[Turn], max_turns: int, speak
         if answer is None:
             return "context_full"
         turn = turns[-1]
+        turn.evidence |= await instance.candidate()
         # A cut reply is played too: a right answer that ends at the limit keeps its reward.
         turn.observations = await instance.step(turn.calls, answer)
         turn.score = await instance.score()

@@ -41,6 +41,7 @@ class _Play:
     act: bool = True
     rewarded: bool = True
     demonstrate: bool = False
+    whole: bool = False  # whether `prefill` is all of its reply, even with no stop token
 
 
 @dataclass
@@ -103,13 +104,13 @@ class Rollout:
         for index, fork in enumerate(forks):
             turn = fork.episode.turns[fork.turn]
             history = turn.lineage()[:-1]
-            prefill = turn.reply[: fork.keep] + self.chat.encode(fork.prefill)
+            prefill = list(fork.reply) or turn.reply[: fork.keep] + self.chat.encode(fork.prefill)
             temperature = 0.0 if fork.greedy else self.config.temperature
             limit = self.config.max_turns if fork.turns is None else len(history) + fork.turns
             for branch in range(fork.count):
                 own_seed = derive_seed(seed, index, branch)
                 play = _Play(fork.group, own_seed, temperature, limit, [*history], prefill, fork.origin, fork.act)
-                play.rewarded = fork.rewarded
+                play.rewarded, play.whole = fork.rewarded, bool(fork.reply)
                 jobs.append((play, partial(self._restore, fork.group, turn)))
         ended: dict[_Play, Episode] = {}
         await self._run_all(jobs, ended.__setitem__, self._fork_lanes)
@@ -150,17 +151,19 @@ class Rollout:
         if sum(len(message.text) for message in heard) > CHARACTERS_PER_TOKEN * self.config.max_context_tokens:
             return None
         prompt = self.chat.prompt(play.group.opening, play.group.tools, play.turns)
-        given, play.prefill = play.prefill, []
+        given, whole, play.prefill, play.whole = play.prefill, play.whole, [], False
         seed = derive_seed(play.seed, len(play.turns))
         if instance and play.demonstrate:
             written = await instance.run("demonstrate", lambda: instance.env.demonstrate(Random(seed)))
             given = self.chat.write(prompt, written)
         room = min(self.config.max_reply_tokens, self.config.max_context_tokens - len(prompt) - len(given))
-        if room < 1:
+        if room < (0 if whole else 1):
             return None
 
         turn = Turn.after(play.turns, prompt, given)
-        if not (given and given[-1] in self.chat.stop_ids):
+        if whole:
+            turn.stop = "stop" if given[-1] in self.chat.stop_ids else "length"
+        elif not (given and given[-1] in self.chat.stop_ids):
             reply = await sample(Request(prompt + given, room, play.temperature, seed, self.chat.stop_ids))
             turn.prefill, turn.tokens, turn.logprobs = given, reply.tokens, reply.logprobs
             turn.version, turn.stop, turn.origin = reply.version, reply.stop, play.origin

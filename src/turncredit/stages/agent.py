@@ -4,6 +4,7 @@ import gc
 import time
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 from turncredit.config import Config, EnvConfig
@@ -103,7 +104,7 @@ class Agent:
             raise TurncreditError(f"the batch for step {step + 1} was sampled from other weights than the trainer's")
         credits = [self.credit(group) for group in forest.groups]
         metrics = {"tied_groups": sum(credit.tied for credit in credits) / len(credits)}
-        if self.config.method != "grpo":
+        if self.config.method not in ("grpo", "toolanchor"):
             metrics |= explain(credits) | {"credit/seconds": self._credit_seconds}
         self._credit_seconds = 0.0
         if self.staleness:
@@ -111,6 +112,8 @@ class Agent:
         rollout, train = self.config.rollout, self.config.train
         if rollout.refill_rounds:
             credits = [credit for credit in credits if not credit.tied]
+        if type(self.method).trained is not Method.trained:
+            credits = [credit.only(self.method.trained) for credit in credits]
         batch = build_batch(credits, train.average, rollout.max_reply_tokens, keep_idle=train.kl > 0, version=step)
         self.serving.rest()
         return self.learner.update(batch, learning_rate, train.passes) | metrics
@@ -130,7 +133,6 @@ class Agent:
         return VllmServing(self.learner, self.loop, vocabulary, banned, scores)
 
     def _rollout(self, env: EnvConfig) -> Rollout:
-        keep_states = self._gathers and "fork" in self.method.needs
-        return Rollout(
-            make_driver(env, self._sharers), self.chat, self.serving.sampler, self.config.rollout, keep_states
-        )
+        keep_states, named = self._gathers and "fork" in self.method.needs, "candidates" in self.method.needs
+        driver = replace(make_driver(env, self._sharers), candidates=env is self.config.env and named)
+        return Rollout(driver, self.chat, self.serving.sampler, self.config.rollout, keep_states)

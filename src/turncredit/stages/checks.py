@@ -16,6 +16,7 @@ from turncredit.stages.conversations import imitation, tools_of
 from turncredit.stages.datasets import CONVERSATIONS, TaskSet
 from turncredit.stages.layout import check_scale
 from turncredit.stages.parts import make_method
+from turncredit.stages.teachers import check_anchor
 from turncredit.training.hub import context_limit, load_chat, load_tokenizer
 
 TRIAL_SECONDS = 10
@@ -25,7 +26,7 @@ def check_fit(config: Config, driver: Driver) -> None:
     environment, needs = driver.environment, make_method(config).needs
     name = config.env.name
     check_scale(config)
-    if "fork" in needs and environment.forking == "never":
+    if needs & {"fork", "replay"} and environment.forking == "never":
         raise TurncreditError(f"method {config.method} forks episodes, and {name} cannot be forked")
     if "turn_scores" in needs and not driver.scores:
         raise TurncreditError(
@@ -36,6 +37,9 @@ def check_fit(config: Config, driver: Driver) -> None:
     if config.sft.data and not config.sft.steps:
         raise TurncreditError("sft.data is set, and sft.steps is 0")
     check_cache(config)
+    check_anchor(config, environment)
+    if config.method == "critical-state" and config.rollout.group_size < 2:
+        raise TurncreditError("critical-state compares actions, so rollout.group_size must be at least 2")
 
 
 def check_gold(config: Config, training: TaskSet) -> None:

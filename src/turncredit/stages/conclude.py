@@ -6,6 +6,7 @@ from contextlib import suppress
 from turncredit.credit.catalog import SCORED
 from turncredit.errors import TurncreditError
 from turncredit.stages.checkpoints import last_checkpoint
+from turncredit.stages.diagnose import diagnose
 from turncredit.stages.promote import STAGES, promote
 from turncredit.stages.run import OWNER, Record, Run, store_of
 from turncredit.tracking.store import is_s3
@@ -16,12 +17,15 @@ def conclude(out: str, job: str) -> Record:
     if not _prepared_by(out, job):
         return {"note": "this run trained nothing; see prepare"}
     run = Run.open(out)
-    if not run.store.has("promote"):
+    if run.store.has("diagnose") and not run.record("diagnose")["turn"]:
+        diagnose(run)  # which ends the run
+    elif not run.store.has("promote"):
         _fail(run)
     elif run.home.read("summary.json") is None:
         promote(run)  # it was killed after its verdict
     summary = json.loads(run.home.read("summary.json") or b"")
-    note = f"{summary['stage']} failed: {summary['error']}" if "error" in summary else f"the run {summary['status']}"
+    ending = summary["status"].replace("skipped", "trained nothing")
+    note = f"{summary['stage']} failed: {summary['error']}" if "error" in summary else f"the run {ending}"
     return {"metrics": {"succeeded": int(summary["status"] == "succeeded")}, "note": note}
 
 
@@ -38,7 +42,10 @@ def _prepared_by(out: str, job: str) -> bool:
 def _fail(run: Run) -> None:
     from turncredit.tracking.tracker import reaching
 
-    due = {"sft": run.warm_start, "score": run.config.method in SCORED and not run.store.has("evaluate-baseline")}
+    method = run.config.method
+    due = {"sft": run.warm_start, "score": method in SCORED and not run.store.has("evaluate-baseline")}
+    due |= {"diagnose": method == "critical-state", "anchor-sft": run.has_anchors}
+    due |= dict.fromkeys(("audit", "verify", "evaluate-anchored"), method == "toolanchor")
     stages = (each for each in STAGES if due.get(each, True))
     stage = next((each for each in stages if not run.store.has(each)), "promote")
     if run.home.read("summary.json") is None:

@@ -10,37 +10,39 @@ from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors
 from turncredit.sampling.shard import Shard
 from turncredit.seeds import derive_seed
+from turncredit.stages.audit import new_tools
 from turncredit.stages.run import Record, Run
 from turncredit.stages.shards import merge, play_shard, shard_records
 
 
 def evaluate_shard(run: Run, role: str, shard: Shard) -> Record:
-    """`role` is baseline, champion or final."""
+    """`role` is baseline, champion, anchored or final."""
     if _is_baseline(run, role):
-        return {"note": "the champion is the starting policy"}
+        return {"note": "it is the starting policy"}
     return play_shard(run, f"evaluate-{role}", shard, lambda artifact: _play(run, role, shard, artifact))
 
 
 def evaluate(run: Run, role: str, shards: Sequence[str]) -> Record:
     if _is_baseline(run, role):
-        return run.stage("evaluate-champion", lambda artifact: _copy_baseline(run, artifact))
+        return run.stage(f"evaluate-{role}", lambda artifact: _copy_baseline(run, artifact))
     return run.stage(f"evaluate-{role}", lambda artifact: _merge(run, role, shards, artifact))
 
 
 def _model(run: Run, role: str) -> str:
-    models = {"baseline": run.start, "champion": run.champion, "final": run.trained}
+    models = {"baseline": run.start, "champion": run.champion, "anchored": run.anchored, "final": run.trained}
     if role not in models:
         raise TurncreditError(f"the role to evaluate is one of {', '.join(models)}, and not {role!r}")
     return models[role]
 
 
 def _is_baseline(run: Run, role: str) -> bool:
-    return role == "champion" and run.champion == run.start
+    return role in ("champion", "anchored") and _model(run, role) == run.start
 
 
 def _guards(run: Run, role: str) -> list[str]:
-    """Only the two models that promotion compares need them."""
-    return list(run.config.guards) if _model(run, role) in (run.champion, run.trained) else []
+    """Promotion compares two models on them. ToolAnchor also shows what each of its stages forgot."""
+    needed = run.config.method == "toolanchor" or _model(run, role) in (run.champion, run.trained)
+    return list(run.config.guards) if needed else []
 
 
 def _play(run: Run, role: str, shard: Shard, artifact: Path) -> Record:
@@ -66,7 +68,7 @@ def _merge(run: Run, role: str, shards: Sequence[str], artifact: Path) -> Record
             run.store.delete(f"shards/{stage}")  # so that a resumed run plays them again
             raise TurncreditError(failure)
         write_forest(forest, artifact / _file(side))
-        return {"metrics": describe(forest), "outcomes": _outcomes(forest)}
+        return {"metrics": describe(forest, new_tools(run)), "outcomes": _outcomes(forest)}
 
     record = result("held_out") | {"guards": {name: result(f"guard-{name}") for name in _guards(run, role)}}
     metrics = record["metrics"]

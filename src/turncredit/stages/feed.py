@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from turncredit.envs.tasks import TaskStream
 from turncredit.episodes.forest import Forest
+from turncredit.sampling.nested import widen
 from turncredit.sampling.shard import WHOLE, Shard
 from turncredit.sampling.stragglers import Cutoff
 from turncredit.seeds import derive_seed
@@ -32,6 +33,7 @@ class Feed:
     ) -> None:
         self._agent, self._tasks, self._first, self._shard = agent, tasks, first, shard
         self._settings, self._bare = agent.config.rollout, bare
+        self._fork_at = agent.method.fork_at if agent.learner.purpose == "rl" else None
         self._size = len(shard.of(range(self._settings.tasks)))
         self._begun: dict[int, _Begun] = {}
         self.metrics: dict[str, float] = {}  # of the last batch
@@ -45,7 +47,7 @@ class Feed:
         """The sampler must be at version `step`. Tied groups are made up for, up to `refill_rounds` times."""
         agent, asked = self._agent, time.monotonic()
         given, self._first = None if step else self._first, None
-        for ahead in range(step + bool(given), min(step + agent.staleness + 1, agent.config.train.steps)):
+        for ahead in range(step + bool(given), min(step + agent.staleness + 1, agent.config.train.steps or 1)):
             if ahead not in self._begun:
                 self._begun[ahead] = self._begin(ahead, 0, self._size)
         if given:
@@ -79,9 +81,13 @@ class Feed:
 
         async def play() -> Forest:
             seed = self._seed(step, attempt)
-            return await agent.rollout.play(
-                tasks, settings.group_size, seed, settings.temperature, False, shard, cutoff
-            )
+            size = 1 if self._fork_at else settings.group_size
+            forest = await agent.rollout.play(tasks, size, seed, settings.temperature, False, shard, cutoff)
+            if self._fork_at:
+                await widen(
+                    agent.rollout, forest.groups, self._fork_at, settings.group_size, derive_seed(seed, "widen")
+                )
+            return forest
 
         return _Begun(position, agent.loop.begin(play), cutoff)
 

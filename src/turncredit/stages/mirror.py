@@ -4,6 +4,7 @@ import time
 from typing import TYPE_CHECKING
 
 from turncredit.episodes.files import EPISODES, read_forest
+from turncredit.evaluation.report import render_table
 from turncredit.seeds import digest
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ def mirror(run: "Run", stage: str) -> None:
     else:  # with its time, since a sharded stage's run covers only the merge
         tracker.log(stage, metrics_of(record) | {"seconds": record["seconds"]})
     tracker.log_datasets(child, [run.datasets[name] for name in _datasets(record, stage) if name in run.datasets])
+    if "table" in record:
+        for run_id in (child, run.mlflow_run_id):
+            tracker.client.log_text(run_id, render_table(record["table"]), f"{stage}.html")
     traces = run.config.mlflow.traces
     if stage in ("rollout", "evaluate-final") and traces and (traces is True or run.config.env.name in traces):
         from turncredit.tracking.traces import log_traces

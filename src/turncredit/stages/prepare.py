@@ -17,10 +17,11 @@ from turncredit.stages.datasets import TaskSet, load_sets
 from turncredit.stages.mirror import mirror
 from turncredit.stages.parts import make_driver
 from turncredit.stages.provenance import conditions, input_facts
-from turncredit.stages.resume import earlier_run, earlier_sets
+from turncredit.stages.resume import earlier_run, earlier_sets, inherit
 from turncredit.stages.rollout import TIED
 from turncredit.stages.run import FORMAT, OWNER, Record, Run, reporting, store_of, write_record
 from turncredit.stages.sources import with_code
+from turncredit.stages.teachers import try_teachers
 from turncredit.tracking import links
 from turncredit.tracking.events import emit
 from turncredit.tracking.store import Store, is_s3, open_store, to_json
@@ -64,7 +65,7 @@ def prepare(config: Config, out: str, job: str = "", image: str = "") -> Run | N
                 emit("prepare", state="done", note=str(reason))
                 return None
             store.write(OWNER, job.encode())
-        run = Run.open(uri)
+            inherit(run := Run.open(uri))
         if not store.has("promote"):
             home.write("summary.json", None)  # an earlier attempt's failure
             mirror(run, "prepare")
@@ -108,6 +109,8 @@ def _pin(config: Config, uri: str, job: str, image: str) -> None:
     sets["held_out"] = replace(sets["held_out"], tasks=unseen(offered, inherited, own))
     chat = check_model(config, folder)
     try_tasks(config, sets, chat)
+    if not (earlier and earlier.store.has("verify")):
+        try_teachers(config)
 
     facts |= models.facts | {"conditions": conditions(config, sets, facts["code"]), "tasks": store.uri("prepare")}
     facts |= {"store": uri, "kubeflow_run": job, "kubeflow_url": links.kubeflow_run(job)}

@@ -2,13 +2,14 @@
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from turncredit.config import SftConfig, TrainConfig
 from turncredit.envs.tasks import TaskStream
+from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 from turncredit.seeds import derive_seed
 from turncredit.stages.ancestry import TRAINED_TASKS
@@ -28,7 +29,7 @@ class Progress:
         learner: Learner,
         plan: SftConfig | TrainConfig,
         position: int = 0,
-        side: str = "training",
+        tasks: Sequence[Task] | None = None,
     ) -> None:
         self._run, self._stage, self._plan = run, stage, plan
         self._start = learner.fingerprint()
@@ -43,7 +44,7 @@ class Progress:
                 self._saved_step = self.step
                 break
         self._resumed_seconds = self._seconds()
-        self.tasks = TaskStream(run.tasks(side), task_seed(run, stage), position)
+        self.tasks = TaskStream(tasks or run.tasks("training"), task_seed(run, stage), position)
         self._position = position  # where the step after the last finished one begins
         self._checkpoints = Checkpoints(run.store, stage, learner)
         self._out_of_time = False

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from turncredit.evaluation.gate import judge, without_keys
 from turncredit.evaluation.paired import paired_gain
 from turncredit.evaluation.report import render_report
+from turncredit.stages.audit import new_tools
+from turncredit.stages.diagnose import summary_of
 from turncredit.stages.mirror import mirror
 from turncredit.stages.run import FORMAT, Record, Run, ended_early
 from turncredit.tracking.store import to_json
@@ -13,7 +15,10 @@ from turncredit.tracking.store import to_json
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
-STAGES = ("prepare", "sft", "rollout", "score", "evaluate-baseline", "evaluate-champion", "grpo", "evaluate-final")
+STAGES = (
+    *("prepare", "sft", "rollout", "score", "diagnose", "audit", "verify", "anchor-sft"),
+    *("evaluate-baseline", "evaluate-champion", "evaluate-anchored", "grpo", "evaluate-final"),
+)
 
 
 def promote(run: Run) -> Record:
@@ -36,6 +41,7 @@ def _promote(run: Run) -> Record:
     training, baseline, champion, final = (
         records[stage] for stage in ("grpo", "evaluate-baseline", "evaluate-champion", "evaluate-final")
     )
+    roles = {stage.removeprefix("evaluate-"): each for stage, each in records.items() if stage.startswith("evaluate-")}
     version = _register(run, training["steps"], final)
     if training["stopped"]:
         verdict, reason = "inconclusive", f"training stopped early: {training['stopped']}"
@@ -52,9 +58,10 @@ def _promote(run: Run) -> Record:
         "final": final["metrics"],
         "champion": champion["metrics"],
         "guards": {
-            name: {"champion": champion["guards"][name]["metrics"], "final": final["guards"][name]["metrics"]}
+            name: {role: each["guards"][name]["metrics"] for role, each in roles.items() if each.get("guards")}
             for name in run.config.guards
         },
+        **_of_method(run, records),
         "gain": asdict(paired_gain(baseline["outcomes"], final["outcomes"])),
         "promoted": verdict == "better",
         "verdict": verdict,
@@ -70,6 +77,16 @@ def _promote(run: Run) -> Record:
     metrics = {f"gain/{key}": value for key, value in summary["gain"].items()} | {"promoted": int(verdict == "better")}
     note = f"version {version.version}" + (f" is now @{run.config.mlflow.alias}" if summary["promoted"] else "")
     return {"summary": summary, "metrics": metrics, "note": note}
+
+
+def _of_method(run: Run, records: dict[str, Record]) -> Record:
+    if "diagnose" in records:
+        return summary_of(records["diagnose"])
+    if "verify" not in records:
+        return {}
+    anchors = {key: records["verify"][key] for key in ("funnel", "rejections", "table", "note")}
+    anchors |= {"teachers": [each.model for each in run.config.anchor.teachers], "new_tools": new_tools(run)}
+    return {"anchors": anchors, "anchored": records["evaluate-anchored"]["metrics"]}
 
 
 def _register(run: Run, steps: int, final: Record) -> "ModelVersion":

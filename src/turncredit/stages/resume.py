@@ -1,8 +1,10 @@
 """A new run that goes on from an earlier one's checkpoint, with that one's tasks, start and champion."""
 
+import shutil
 from dataclasses import replace
 
 from turncredit.config import Config, differences
+from turncredit.credit.catalog import STAGED
 from turncredit.envs.driver import Driver
 from turncredit.errors import TurncreditError
 from turncredit.stages.datasets import TaskSet, side_envs
@@ -22,6 +24,7 @@ MAY_CHANGE = (
         "env.calls_per_second ",
         "env.code.",
     ),
+    *("anchor.requests ", "anchor.retries ", "anchor.timeout_seconds ", "anchor.token_budget "),
 )
 
 
@@ -40,6 +43,17 @@ def earlier_run(config: Config) -> Run | None:
             f"finish it with --out, or train further with model: {run.trained}"
         )
     return run
+
+
+def inherit(run: Run) -> None:
+    """Copies what was found before RL. Finding it again could choose another turn, or other anchors."""
+    if not run.resumes or run.config.method not in STAGED or run.store.has("grpo"):
+        return
+    earlier = store_of(run.resumes[0])
+    for stage in ("rollout", "diagnose", "audit", "verify", "anchor-sft"):
+        if earlier.has(stage) and not run.store.has(stage):
+            with earlier.fetch(stage) as folder, run.store.publish(stage) as artifact:
+                shutil.copytree(folder, artifact, dirs_exist_ok=True)
 
 
 def earlier_sets(run: Run, config: Config, driver: Driver) -> dict[str, TaskSet]:

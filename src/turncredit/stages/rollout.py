@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from turncredit.credit.catalog import SCORED
+from turncredit.credit.catalog import SCORED, STAGED
 from turncredit.credit.explain import explain
 from turncredit.envs.tasks import TaskStream
 from turncredit.episodes.files import EPISODES, write_forest
@@ -30,8 +30,9 @@ def _sample(run: Run, shard: Shard, artifact: Path) -> Record:
     from turncredit.stages.feed import Feed
     from turncredit.stages.progress import task_seed
 
-    gathers = run.config.method not in SCORED  # or else `score` does, and judges the batch
-    with Agent(run.start, run.config, sharers=shard.count, gathers=gathers) as agent:
+    gathers = run.config.method not in SCORED + STAGED  # or else the next stage judges the batch
+    config = run.config.model_copy(update={"rollout": run.config.first_batch})
+    with Agent(run.start, config, sharers=shard.count, gathers=gathers) as agent:
         feed = Feed(agent, TaskStream(run.tasks("training"), task_seed(run, "grpo")), shard=shard)
         forest = feed.take(0, gathers)
     credits = [agent.credit(group) for group in forest.groups if gathers]
@@ -47,7 +48,7 @@ def _merge(run: Run, shards: Sequence[str], artifact: Path) -> Record:
     write_forest(forest, artifact / EPISODES)
     metrics, useful = describe(forest), sum(record["metrics"]["useful"] for record in records)
     failure = too_many_errors(forest, run.config.rollout.max_error_share)
-    judged = run.config.method not in SCORED
+    judged = run.config.method not in SCORED + STAGED
     if judged and not (failure or useful):
         failure = nothing_to_learn(run, forest, artifact / EPISODES)
     if failure:

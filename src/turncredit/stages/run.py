@@ -74,8 +74,17 @@ class Run:
 
     @property
     def start(self) -> str:
-        """The policy that RL starts from."""
+        """The policy that the method starts from."""
         return self.store.uri("sft/model") if self.warm_start else self.warmed or self.model
+
+    @property
+    def has_anchors(self) -> bool:
+        return self.store.has("verify") and bool(self.record("verify")["metrics"]["anchors"])
+
+    @property
+    def anchored(self) -> str:
+        """The policy that RL starts from."""
+        return self.store.uri("anchor-sft/model") if self.has_anchors else self.start
 
     @property
     def trained(self) -> str:

@@ -34,7 +34,7 @@ def train(run: Run, team: "Team", artifact: Path) -> Record:
     tools = tools_of(make_driver(config.env), run.tasks("training")[0]) if config.sft.data else []
     with (
         Agent(run.model, config, "sft", team) as agent,
-        Progress(run, "sft", agent.learner, config.sft, 0, side) as progress,
+        Progress(run, "sft", agent.learner, config.sft, tasks=run.tasks(side)) as progress,
     ):
         for step in progress.steps():
             tasks, seed = progress.tasks.take(config.sft.tasks), derive_seed(config.seed, "sft", step)

@@ -105,6 +105,7 @@ class FolderStore:
         if data is None:
             path.unlink(missing_ok=True)
             return
+        path.parent.mkdir(exist_ok=True)
         draft = path.with_name(f".{path.name}.draft")
         draft.write_bytes(data)
         _sync(draft)

@@ -5,6 +5,7 @@ import json
 import sys
 import zipfile
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -168,3 +169,33 @@ def test_a_cached_wheel_with_another_digest_is_never_loaded(tmp_path, monkeypatc
     (tmp_path / "benchmarks" / f"bfcl_eval-{bfcl_wheel.VERSION}-py3-none-any.whl").write_text("tampered")
     with pytest.raises(TurncreditError, match="pip could not fetch BFCL"):
         bfcl_wheel.wheel()
+
+
+def test_the_label_needs_no_write_at_the_decision_and_a_recovery_that_passes(bfcl):
+    marking = copy.copy(bfcl)
+    marking.driver = replace(bfcl.driver, candidates=True)
+    tasks = [task for task in bfcl.tasks if task.stratum in ("miss_func", "miss_param")]
+
+    def script(task, change=lambda turns, decision: None):
+        turns = [[Call(**call) for call in calls] for calls in task.data["gold"]]
+        change(turns, next(k for k in range(len(turns)) if not turns[k] and turns[k + 1]))
+        return task, [reply for calls in turns for reply in [*([calls] if calls else []), "Done."]]
+
+    def labels(scripts):
+        return [(episode.label("decision"), episode.label("recovery")) for episode in marking.all(scripts)]
+
+    for episode in marking.all(list(map(script, tasks))):
+        decision, recovery = episode.action("decision"), episode.action("recovery")
+        assert (decision.stop - decision.start, decision.stop, recovery.stop - recovery.start) == (1, recovery.start, 2)
+        assert episode.metrics["label.decision"] == episode.metrics["label.recovery"] == 1
+    assert set(labels([script(task, lambda turns, k: turns[k + 1].clear()) for task in tasks])) == {(0, 0)}
+
+    def at_decision(*calls):
+        return script(
+            next(t for t in tasks if t.key == "multi_turn_miss_func_0"), lambda turns, k: turns[k].extend(calls)
+        )
+
+    undone = [Call(name, {"file_name": "new.txt"}) for name in ("touch", "rm")]
+    assert labels([at_decision(Call("ls")), at_decision(*undone)]) == [(1, 1), (0, 0)]
+    assert marking.all([at_decision(*undone)])[0].success  # BFCL's own checker does not look there
+    assert set(marking("Hello.").candidates) == {None}

@@ -52,6 +52,13 @@ class World:
         held = ((kind, name, value) for kind, each in self.simulators.items() for name, value in vars(each).items())
         return {(kind, name): value for kind, name, value in held if not name.startswith("_")}
 
+    def holds(self, state: Mapping[tuple[str, str], Any]) -> bool:
+        own = self.state()
+        try:
+            return all(name in own and own[name] == value for name, value in state.items())
+        except RecursionError:  # a folder was moved into itself
+            return False
+
 
 class Bfcl(Environment):
     forking = "copy"
@@ -65,6 +72,7 @@ class Bfcl(Environment):
         self.called = False  # in this user turn
         self.results: Counter[str] = Counter()
         self.verdicts: list[bool] = []  # of the finished user turns that have gold calls
+        self.hasty = False  # whether a call changed anything at the decision
 
     @classmethod
     def with_options(cls, options: Mapping[str, Any]) -> type[Self]:
@@ -99,7 +107,9 @@ class Bfcl(Environment):
         return unknown(call, [tool["function"]["name"] for tool in self.tools] + [c["name"] for c in self._gold()])
 
     def call(self, call: Call) -> str:
+        before = _copy(self.world) if self.user_turn == self._decision() and not self.hasty else None
         result = self.world.run(call.name, call.arguments)
+        self.hasty |= before is not None and not self.world.holds(before.state())
         self.results[result] += 1
         self.called = True
         return result
@@ -124,6 +134,15 @@ class Bfcl(Environment):
         success = share == 1 and self.user_turn >= len(self.task.data["gold"]) - 1
         return Outcome(float(success), success, {"user_turns_passed": share})
 
+    def candidate_turn(self) -> str | None:
+        decision = self._decision()
+        return None if decision is None else {decision: "decision", decision + 1: "recovery"}.get(self.user_turn)
+
+    def candidate_label(self, name: str) -> float:
+        """No write at the decision, times whether the recovery's user turn passed."""
+        before = sum(map(bool, self.task.data["gold"][: self._decision()]))
+        return float(not self.hasty and (self.verdicts + self._verdict())[before : before + 1] == [True])
+
     def demonstrate(self, random: Random) -> str | list[Call]:
         gold = self._gold()
         if self.steps < len(gold):
@@ -143,6 +162,11 @@ class Bfcl(Environment):
         turns = self.task.data["gold"]
         return turns[self.user_turn] if self.user_turn < len(turns) else []
 
+    def _decision(self) -> int | None:
+        """The first user turn that has no gold calls, and is followed by one that has."""
+        gold = self.task.data["gold"]
+        return next((turn for turn in range(len(gold) - 1) if gold[turn + 1] and not gold[turn]), None)
+
     def _question(self) -> str:
         """Late tools come in the user's message, so that the prompt so far stays as it was."""
         if names := self.task.data["late_tools"].get(str(self.user_turn)):
@@ -155,13 +179,7 @@ class Bfcl(Environment):
         if not self._gold():
             return []
         state, results = _gold_run(json.dumps(self.task.stored))[self.user_turn]
-        if not (self.called and results <= self.results):
-            return [False]
-        own = self.world.state()
-        try:
-            return [all(name in own and own[name] == value for name, value in state.items())]
-        except RecursionError:  # a folder was moved into itself
-            return [False]
+        return [self.called and results <= self.results and self.world.holds(state)]
 
 
 @lru_cache(maxsize=1024)

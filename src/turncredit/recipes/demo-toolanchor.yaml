@@ -1,0 +1,44 @@
+# A model that undoes three kinds of order is given a fourth tool, for lost ones, and ignores it. It differs from the
+# paper in its rates, and in that the teacher is a script and there is no judge: no strong model runs on two CPU cores.
+method: toolanchor
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+seed: 1
+
+env:
+  name: orders-new-tool
+
+guards:
+  old-orders: {options: {old: true}, margin: 0.05}
+
+# This makes the starting policy: it is right about the old orders, and never calls the new tool.
+sft:
+  steps: 24
+  tasks: 12
+  samples: 1
+  learning_rate: 2.0e-4
+
+anchor:
+  teachers: [{model: scripted}]
+  new_tools: [replace]
+  tasks: 48
+  epochs: 2
+  learning_rate: 3.0e-5
+
+rollout:
+  tasks: 6
+  group_size: 12
+  max_turns: 3
+  max_reply_tokens: 40
+
+train:
+  steps: 20
+  learning_rate: 2.0e-5
+  kl: 0.02
+  activation_tokens: 2048
+
+evaluate:
+  tasks: 120
+
+mlflow:
+  model_name: orders-new-tool-agent
+  traces: [orders-new-tool]

@@ -1,0 +1,81 @@
+"""Has each teacher propose an anchor for each failed episode of the first batch."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from turncredit.anchors.asking import Asker, tokens_spent
+from turncredit.anchors.proposals import STEPS, Proposal, funnel, write_proposals
+from turncredit.anchors.teachers import ModelTeacher, ScriptedTeacher
+from turncredit.config import TeacherConfig
+from turncredit.episodes.files import EPISODES, read_forest
+from turncredit.episodes.forest import Forest
+from turncredit.errors import TurncreditError
+from turncredit.evaluation.metrics import describe
+from turncredit.stages.parts import make_driver
+from turncredit.stages.run import Record, Run
+from turncredit.stages.teachers import consult
+
+AUDIT_SHARE = 2 / 3  # of the budget, if a judge must be paid too: what it cannot judge was written for nothing
+
+
+def audit(run: Run) -> Record:
+    return run.stage("audit", lambda artifact: _audit(run, artifact))
+
+
+def new_tools(run: Run) -> list[str]:
+    return list(run.record("audit")["new_tools"]) if run.store.has("audit") else []
+
+
+def _audit(run: Run, artifact: Path) -> Record:
+    settings = run.config.anchor
+    with run.store.fetch("rollout") as batch:
+        forest = read_forest(batch / EPISODES)
+    tools = _new_tools(forest, settings.new_tools)
+    failures = [
+        (number, place)
+        for number, group in enumerate(forest.groups)
+        for place, episode in enumerate(group.episodes)
+        if episode.reward is not None and not episode.success
+    ]
+    proposals = []
+    for teacher in settings.teachers:
+        own = [Proposal(group, episode, teacher.model) for group, episode in failures]
+        _propose(run, teacher, forest, tools, own)
+        proposals += own
+    write_proposals(proposals, artifact)
+    record = funnel(proposals, STEPS[:2])
+    metrics = record["funnel"] | {"tokens_spent": tokens_spent(run.store)}
+    metrics |= {key: value for key, value in describe(forest, tools).items() if key == "new_tool_rate"}
+    names = ", ".join("a scripted teacher" if each.scripted else each.model for each in settings.teachers)
+    note = f"{metrics['proposals']} proposals for {metrics['failures']} failures, by {names}"
+    return record | {"new_tools": tools, "metrics": metrics, "note": note}
+
+
+def _propose(run: Run, teacher: TeacherConfig, forest: Forest, tools: list[str], proposals: Sequence[Proposal]) -> None:
+    settings = run.config.anchor
+
+    async def by(author: ModelTeacher | ScriptedTeacher, proposal: Proposal) -> None:
+        group = forest.groups[proposal.group]
+        await author.propose(proposal, group, group.episodes[proposal.episode])
+
+    async def by_model(asker: Asker, proposal: Proposal) -> None:
+        await by(ModelTeacher(asker, tools, settings.round), proposal)
+
+    if teacher.scripted:
+        scripted = ScriptedTeacher(make_driver(run.config.env).environment, settings.round)
+        for proposal in proposals:
+            with proposal.checking():
+                asyncio.run(by(scripted, proposal))
+    else:
+        share = AUDIT_SHARE if settings.verify and settings.judge and settings.judge.url else 1
+        consult(run, teacher, int(share * settings.token_budget), by_model, proposals)
+
+
+def _new_tools(forest: Forest, named: list[str]) -> list[str]:
+    """Unless the config names them, they are those that the starting policy never called."""
+    offered = dict.fromkeys(tool["function"]["name"] for group in forest.groups for tool in group.tools)
+    if unknown := [name for name in named if name not in offered]:
+        raise TurncreditError(f"anchor.new_tools has {unknown[0]}, and the tools are {', '.join(offered):.300}")
+    called = {call.name for episode in forest.episodes() for turn in episode.turns for call in turn.calls}
+    return named or [name for name in offered if name not in called]
