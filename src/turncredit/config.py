@@ -151,7 +151,7 @@ class AnchorConfig(Section):
     token_budget: Count = 10_000_000
     max_reply_tokens: Count = 8192
     requests: Count = 8
-    retries: Whole = 6
+    retries: Whole = 12
     timeout_seconds: Positive = 300.0
     epochs: Positive = 2.0
     batch: Count = 8

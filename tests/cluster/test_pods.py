@@ -61,14 +61,14 @@ def add_tasks(put, week):
 
 @pytest.fixture
 def start(hosts, bucket):
-    (version,) = (each for each in get("pipelineversions")["items"] if "grpo" in each["metadata"]["name"])
+    versions = {each["spec"]["pipelineName"]: each for each in get("pipelineversions")["items"]}
     form = {
         "config": "s3://turncredit/weekly.yaml",
         "model": "s3://turncredit/models/tiny",
         "data": "s3://turncredit/tasks/",
     }
-    return lambda **inputs: PipelineRun(
-        version, hosts, **form | {"image": IMAGE, "gpu_image": IMAGE, "memory": "1Gi"} | inputs
+    return lambda method="grpo", **inputs: PipelineRun(
+        versions[f"turncredit-{method}"], hosts, **form | {"image": IMAGE, "gpu_image": IMAGE, "memory": "1Gi"} | inputs
     )
 
 
@@ -207,3 +207,26 @@ def test_a_file_reaches_the_pods_with_no_new_image_and_the_sandbox_works_in_them
     done = start(**config_inputs("demo", sets), gpus="0", model_name="sandboxed").run()
     steps = Run.open(f"s3://turncredit/runs/{done.id}").record("grpo")["history"]
     assert all(step["errors"] == 0 and step["grad_norm"] > 0 for step in steps)
+
+
+def test_the_diagnosis_and_the_anchors_pass_from_pod_to_pod(start, client):
+    def overrides(**changes):
+        return shlex.join(f"{key.replace('__', '.')}={value}" for key, value in changes.items())
+
+    short = {"train__steps": 2, "device": "cpu", "evaluate__tasks": 8}
+    changes = overrides(**short, method="critical-state", credit__options="{prefixes: 8}", rollout__group_size=4)
+    diagnosed = start("critical-state", overrides=changes, model_name="diagnosed").run()
+    assert "passes, trained" in diagnosed.of("diagnose")[0].summary and diagnosed.of("promote")
+
+    changes = overrides(
+        **short,
+        method="toolanchor",
+        env__name="toy_envs:Vault",
+        sft="{}",
+        rollout__max_reply_tokens=99,
+        anchor="{teachers: [{model: scripted}], tasks: 8, resumes: 3}",
+    )
+    anchored = start("toolanchor", overrides=changes, model_name="anchored", shards=2).run()
+    assert "| attributed | 8 |" in anchored.of("verify")[0].summary and "on 8 anchors" in anchored.of("sft")[0].summary
+    gpus = [anchored.of(stage)[0].spec["containers"][0]["resources"]["limits"] for stage in ("audit", "verify")]
+    assert gpus == [{"nvidia.com/gpu": "0"}, {"nvidia.com/gpu": "1"}] and anchored.of("promote")

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from itertools import pairwise
 from pathlib import Path
 
 import kfp
@@ -15,7 +16,9 @@ from turncredit.kubeflow.compiler import compile_all
 from turncredit.kubeflow.site import Site
 
 ROOT = Path(__file__).parents[2]
-GPU_STAGES = {"sft", "rollout-shard", "score", "evaluate-shard", "grpo"}
+OWN_STAGES = {"grpo": [], "turnsight": ["score"], "tcpo": ["score"], "critical-state": ["diagnose"]}
+OWN_STAGES |= {"toolanchor": ["audit", "verify", "sft"]}
+GPU_STAGES = {"sft", "rollout-shard", "evaluate-shard", "grpo"}
 COMPILE = """
 import sys
 import tomllib
@@ -59,10 +62,10 @@ class Spec:
             yield from set(re.findall(r"inputs\.parameter(?:s|_values)\['([^']+)'\]", uses)) - own.keys()
 
 
-@pytest.fixture(scope="module", params=["grpo", "turnsight", "tcpo"])
+@pytest.fixture(scope="module", params=OWN_STAGES)
 def spec(request):
     spec = Spec(ROOT / "pipelines" / f"{request.param}.yaml")
-    spec.scores = request.param != "grpo"
+    spec.own = OWN_STAGES[request.param]
     return spec
 
 
@@ -100,11 +103,12 @@ def test_the_config_and_every_resource_travel_as_text(spec):
             source = task["inputs"]["parameters"][name]["componentInputParameter"]
             assert dag["inputDefinitions"]["parameters"][source]["parameterType"] == "STRING"
             checked += 1
-    assert checked == 15 + 3 * spec.scores
+    assert checked == 15 + 3 * len(spec.own)
 
 
 def test_gpu_stages_have_what_a_gpu_node_needs_and_cpu_stages_hold_no_gpu(spec):
-    assert {stage for stage, *_ in spec.pods()} | {"score"} == GPU_STAGES | {
+    on_gpu = GPU_STAGES | {*spec.own}
+    assert {stage for stage, *_ in spec.pods()} == on_gpu | {
         "prepare",
         "rollout",
         "evaluate",
@@ -114,9 +118,9 @@ def test_gpu_stages_have_what_a_gpu_node_needs_and_cpu_stages_hold_no_gpu(spec):
     for stage, task, container, pod in spec.pods():
         mounts = {each["mountPath"]: each for each in pod["emptyDirMounts"]}
         placed = ["accelerator" in container["resources"], "nodeSelector" in pod, "tolerations" in pod]
-        assert [*placed, "/dev/shm" in mounts] == [stage in GPU_STAGES] * 4
+        assert [*placed, "/dev/shm" in mounts] == [stage in on_gpu] * 4
         assert "/cache" in mounts and pod["securityContext"]["runAsNonRoot"]
-        if stage in GPU_STAGES:
+        if stage in on_gpu:
             assert container["resources"]["accelerator"]["resourceType"] == "nvidia.com/gpu"
             assert mounts["/dev/shm"]["medium"] == "Memory"
             assert task["retryPolicy"]["maxRetryCount"] == 5
@@ -125,10 +129,12 @@ def test_gpu_stages_have_what_a_gpu_node_needs_and_cpu_stages_hold_no_gpu(spec):
             assert "policy" not in task["retryPolicy"]  # which a 2.17 backend refuses
 
 
-def test_a_method_s_own_pipeline_scores_the_first_batch_before_anything_else_uses_it(spec):
+def test_a_method_s_own_stages_take_the_first_batch_before_anything_else_uses_it(spec):
     after = {task["taskInfo"]["name"]: task.get("dependentTasks", []) for _, task, _ in spec.tasks()}
-    assert ("score" in after) == spec.scores == (spec.form["config"]["defaultValue"] != "demo")
-    assert not spec.scores or ("rollout" in after["score"] and any("score" in each for each in after.values()))
+    assert bool(spec.own) == (spec.form["config"]["defaultValue"] != "demo")
+    order = ["rollout", *(each.replace("sft", "anchor-sft") for each in spec.own)]
+    assert all(earlier in after[later] for earlier, later in pairwise(order))
+    assert any(order[-1] in each for each in after.values())
 
 
 def test_nothing_is_cached_so_two_scheduled_runs_both_train(spec):

@@ -14,13 +14,16 @@ import services
 from playing import completion
 from runs import begin, evaluate_roles, finish, prepared, warmed, weights, whole_pipeline
 from toy_envs import Vault
-from turncredit.anchors.checks import clear_gain
-from turncredit.anchors.proposals import read_proposals
+from turncredit.anchors.checks import check_leak, clear_gain
+from turncredit.anchors.proposals import Proposal, read_proposals
+from turncredit.anchors.questions import what_caused
 from turncredit.config import load_config
-from turncredit.envs import Outcome
+from turncredit.envs import Call, Message, Outcome, Task
 from turncredit.episodes.files import read_forest
+from turncredit.episodes.forest import Episode, Group
 from turncredit.errors import TurncreditError
 from turncredit.kubeflow.nodes import placement
+from turncredit.sampling.episode import add_untokenised
 from turncredit.stages.anchor_sft import anchor_sft
 from turncredit.stages.audit import audit
 from turncredit.stages.learner import Learner
@@ -180,6 +183,70 @@ def test_a_rate_limit_is_waited_out_and_a_time_out_is_tried_again(taught, teache
     assert times[1] - times[0] >= 1.5 and len(times) == 10
 
 
+@pytest.mark.parametrize("status", [400, 403, 503])
+def test_a_server_that_fails_everything_is_soon_left_alone_and_one_bad_request_is_not_fatal(taught, teacher, status):
+    run = taught(anchor__tasks=16, anchor__requests=1, anchor__retries=0)
+    teacher.script = lambda form, nth: (status, {})
+    with pytest.raises(TurncreditError, match=f"no answer on 8 of 16 episodes.*{status}"):
+        audit(run)
+    assert len(teacher.requests) == 8
+    teacher.script = lambda form, nth: (status, {}) if (form, nth) == ("Choice", 8) else None
+    assert audit(run)["funnel"] == {"failures": 16, "proposals": 15}
+
+
+def test_a_retried_verify_pays_no_judge_twice_though_the_student_goes_on_otherwise():
+    group, failed = Group(Task("task")), Episode([])
+    add_untokenised(failed.turns, "no", [])
+    solved = [Episode([]), Episode([])]
+    for episode, ending in zip(solved, ["Done.", "It is open."], strict=True):
+        add_untokenised(episode.turns, "unlock", []), add_untokenised(episode.turns, ending, [])
+    first, second = (what_caused(group, failed, each, 0) for each in solved)
+    assert first.messages != second.messages and first.identity == second.identity
+    assert what_caused(group, solved[0], failed, 0).identity != first.identity
+
+
+def test_results_that_do_not_repeat_are_found_before_any_teacher_is_paid(taught, teacher, monkeypatch):
+    monkeypatch.setattr(Vault, "respond", lambda self, answer: f"heard-after-round-{time.time_ns() % 7}")
+    with pytest.raises(TurncreditError, match=r"must replay episodes.*gave other observations"):
+        taught(rollout__max_turns=3)
+    assert not teacher.requests
+
+
+def test_teachers_share_the_budget_and_a_resuming_run_can_add_to_it(taught, teacher):
+    two = {"anchor__teachers": json.dumps([teacher.config, teacher.config | {"model": "two"}])}
+    two |= {"anchor__max_reply_tokens": 500, "anchor__requests": 1}
+    audit(run := taught(**two, anchor__token_budget=20_000))
+    assert {each.teacher for each in proposals(run, "audit") if not each.rejection} == {"mock", "two"}
+    assert audit(taught("more", **two, resume_from=run.uri))["funnel"]["proposals"] == 16 == len(teacher.requests) / 2
+
+
+@pytest.mark.parametrize(
+    ("gold", "written", "leaks"),
+    [
+        ("no", {"thought": "I have no image yet"}, False),
+        ("no", {"answer": "No."}, True),
+        ("3", {"calls": [Call("search", {"top": 3})]}, False),
+        ("5", {"answer": "About 0.5 or 5.5"}, False),
+        ("1000", {"answer": "It is 1,000."}, True),
+        ("Paris", {"calls": [Call("search", {"query": ["paris hotels"]})]}, True),
+        ("Rome", {"answer": "Rome"}, False),
+        ("Paris", {"thought": "Perhaps the City of  Light"}, True),
+    ],
+)
+def test_a_gold_answer_leaks_only_if_the_history_lacks_it(gold, written, leaks):
+    group = Group(Task("task", {"answer": [gold, "city of light"]}), [Message("user", "Not Rome?")])
+    proposal = Proposal(0, 0, "mock", **written)
+    with proposal.checking():
+        check_leak(proposal, group, add_untokenised([], "", []), gold)
+    assert bool(proposal.rejection) == leaks
+
+
+def test_the_scripted_teacher_corrects_words_if_the_calls_were_right(taught, monkeypatch):
+    monkeypatch.setattr(Vault, "scripted_teacher", lambda opening, steps: "yes" if steps and steps[0].text else "no")
+    audit(run := taught(anchor__teachers="[{model: scripted}]"))
+    assert {(each.round, each.answer) for each in proposals(run, "audit")} == {(2, "yes")}
+
+
 @pytest.mark.parametrize("on_s3", [False, True])
 def test_after_an_outage_nothing_is_paid_for_twice(model, teacher, tmp_path, request, on_s3):
     out = request.getfixturevalue("client") and request.getfixturevalue("s3") if on_s3 else tmp_path
@@ -274,7 +341,7 @@ def test_a_resuming_run_keeps_the_anchors_and_asks_nobody(taught, teacher, model
     teacher.headers.clear()
     again = taught("again", resume_from=run.uri)
     assert [stage(again)["note"] for stage in (audit, verify, anchor_sft)][2] == run.record("anchor-sft")["note"]
-    assert not teacher.headers and again.anchored != run.anchored
+    assert not teacher.headers and again.anchored == run.anchored
 
 
 def test_a_local_model_can_teach_and_is_the_only_teacher_that_takes_a_gpu(taught, model):

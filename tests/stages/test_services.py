@@ -14,7 +14,6 @@ from turncredit.errors import TurncreditError
 from turncredit.stages import run as run_frame
 from turncredit.stages.conclude import conclude
 from turncredit.stages.grpo import grpo
-from turncredit.stages.promote import STAGES
 from turncredit.stages.run import Run
 from turncredit.tracking.bucket import Bucket, parse
 from turncredit.tracking.store import open_store
@@ -53,7 +52,8 @@ def test_mlflow_has_a_child_for_each_stage_with_its_curves_datasets_and_model(s3
     run = begin(s3, tiny_folder, **own)
     version = client.get_model_version(*finish(run)["registered"].split("/")[1:])
     stages, parent = children(run), client.get_run(run.mlflow_run_id)
-    assert stages.keys() == {*STAGES, "promote"} - {"score"}
+    evaluations = {f"evaluate-{role}" for role in ("baseline", "champion", "final")}
+    assert stages.keys() == {"prepare", "sft", "rollout", "grpo", "promote", *evaluations}
     assert {(each.info.status, each.data.tags["mlflow.parentRunId"]) for each in stages.values()} == {
         ("FINISHED", run.mlflow_run_id)
     }

@@ -15,7 +15,8 @@ from turncredit.seeds import digest
 from turncredit.tracking.store import Store, to_json
 
 FORMAT = 1
-UNAVAILABLE, OVER_BUDGET = "the server did not answer", "anchor.token_budget is spent"
+UNAVAILABLE, DECLINED = "the server did not answer", "the server rejected the request"
+OVER_BUDGET = "anchor.token_budget is spent"
 CUT_OFF, REFUSED, TOO_LONG = "the answer was cut off", "the model refused", "the episode is too long for the model"
 _SPENT = "answers/spent.json"
 
@@ -51,7 +52,7 @@ class Asker:
         self._asking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def ask(self, question: Question[Form]) -> Form:
-        file = f"answers/{digest([self._model.identity, question.messages])}.json"
+        file = f"answers/{digest([self._model.identity, question.identity])}.json"
         async with self._asking[file]:  # equal episodes make equal questions
             answer = self._stored(file) or await self._buy(question, file)
         if answer.fault:

@@ -12,6 +12,7 @@ from turncredit.episodes.chat import Chat
 from turncredit.episodes.forest import Group, Turn
 
 CHANCE = 0.05  # of keeping an anchor that makes no difference
+SHORT_ANSWER = 3  # characters
 
 
 def reply_of(proposal: Proposal, turn: Turn, chat: Chat, most_tokens: int) -> list[int]:
@@ -31,15 +32,14 @@ def reply_of(proposal: Proposal, turn: Turn, chat: Chat, most_tokens: int) -> li
 
 def check_leak(proposal: Proposal, group: Group, turn: Turn, gold: str | None) -> None:
     """A student cannot learn to know what its history does not show."""
-    if not (gold and (words := gold.strip().rstrip(".").split())):
-        return
-    history = turn.lineage()[:-1]
+    history, accepted = turn.lineage()[:-1], group.task.data.get("answer")
     heard = [*group.opening, *(message for each in history for message in each.observations)]
     seen = "\n".join([*(message.text for message in heard), *(each.text for each in history)])
     said = "\n".join([proposal.thought, proposal.answer, *_values([call.arguments for call in proposal.calls])])
-    pattern = re.compile(r"(?<!\w)" + r"\s+".join(map(re.escape, words)) + r"(?!\w)", re.IGNORECASE)
-    if pattern.search(said) and not pattern.search(seen):
-        raise Rejection("it holds the gold answer, which its history does not")
+    for answer in map(str, [gold or "", *(accepted if isinstance(accepted, list) else ())]):
+        # One as short as "no" or "3" turns up by chance in a thought or an argument.
+        if _holds(said if len(answer) > SHORT_ANSWER else proposal.answer, answer) and not _holds(seen, answer):
+            raise Rejection("it holds the gold answer, which its history does not")
 
 
 def identity(proposal: Proposal, turn: Turn) -> str:
@@ -52,6 +52,13 @@ def clear_gain(wins: int, tries: int, wins_without: int, tries_without: int) -> 
     total = wins + wins_without
     ways = sum(comb(tries, won) * comb(tries_without, total - won) for won in range(wins, total + 1))
     return ways <= CHANCE * comb(tries + tries_without, total)
+
+
+def _holds(text: str, answer: str) -> bool:
+    """As whole words or numbers, whatever the case, the spacing and the separators of thousands."""
+    text, answer = (re.sub(r"(?<=\d),(?=\d{3}\b)", "", each) for each in (text, answer))
+    words = r"\s+".join(map(re.escape, answer.strip().rstrip(".").split()))
+    return bool(words and re.search(rf"(?<!\w)(?<!\d\.){words}(?!\w|\.\d)", text, re.IGNORECASE))
 
 
 def _values(value: Any) -> Iterator[str]:

@@ -65,6 +65,11 @@ class Question(Generic[Form]):
     task: str
     record: dict[str, Any]
     form: type[Form]
+    incidental: tuple[str, ...] = ()  # parts of the record that a retry may sample anew, and that make no new question
+
+    @property
+    def identity(self) -> list[Any]:
+        return [self.messages[0], {key: part for key, part in self.record.items() if key not in self.incidental}]
 
     @property
     def messages(self) -> list[dict[str, str]]:
@@ -96,15 +101,18 @@ def what_instead(group: Group, turn: Turn, new_tools: Sequence[str]) -> Question
 def what_caused(group: Group, failed: Episode, solved: Episode, turn: int) -> Question[Verdict]:
     rounds = {"original": _rounds(failed.turns)[turn:], "replacement": _rounds(solved.turns)[turn]}
     record = _history(group, failed.turns[:turn], ()) | rounds | {"then": _rounds(solved.turns)[turn + 1 :]}
-    return Question(_JUDGE, record, Verdict)
+    return Question(_JUDGE, record, Verdict, incidental=("then",))
 
 
-def trial() -> Question[Verdict]:
-    return Question("This checks the connection. Give the reason as ok, and caused as true.", {}, Verdict)
+def trial() -> Question[Replacement]:
+    """In the form that asks most of a server."""
+    return Question("This checks the connection. Leave every field empty.", {}, Replacement)
 
 
 def _history(group: Group, turns: Sequence[Turn], new_tools: Sequence[str]) -> dict[str, Any]:
-    tools = {"tools": [tool["function"] for tool in group.tools]} | ({"new_tools": new_tools} if new_tools else {})
+    offered = [tool["function"] for tool in group.tools]
+    new = [tool["name"] for tool in offered if tool["name"] in new_tools]
+    tools = {"tools": offered} | ({"new_tools": new} if new else {})
     return tools | {"opening": [{each.role: each.text} for each in group.opening], "rounds": _rounds(turns)}
 
 

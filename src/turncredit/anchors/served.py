@@ -1,4 +1,4 @@
-"""A teacher or a judge behind an OpenAI-compatible endpoint. The SDK retries, and waits as long as it is told to."""
+"""A teacher or a judge behind an OpenAI-compatible endpoint. The SDK retries, and reads Retry-After."""
 
 import json
 import os
@@ -6,7 +6,7 @@ from typing import Any
 
 import openai
 
-from turncredit.anchors.asking import CUT_OFF, REFUSED, TOO_LONG, UNAVAILABLE, Answer
+from turncredit.anchors.asking import CUT_OFF, DECLINED, REFUSED, TOO_LONG, UNAVAILABLE, Answer
 from turncredit.anchors.proposals import Rejection
 from turncredit.anchors.questions import Question
 from turncredit.config import AnchorConfig, TeacherConfig
@@ -68,7 +68,9 @@ class Served:
         return {name: value for name, value in fields.items() if value is not None} | {"messages": question.messages}
 
     def _failure(self, status: int, text: str) -> Exception:
-        """Anything else, such as a wrong key, would fail every request alike."""
+        """A 403 may be a gateway's verdict on one episode. A wrong key or address would fail every request alike."""
         failure = self._endpoint.refusal(status, text)
-        reason = {Busy: UNAVAILABLE, TooLong: TOO_LONG, Rejected: REFUSED}.get(type(failure))
+        reason = {Busy: UNAVAILABLE, TooLong: TOO_LONG, Rejected: DECLINED}.get(
+            type(failure), DECLINED * (status == 403)
+        )
         return Rejection(reason, str(failure)) if reason else failure

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from turncredit.anchors.asking import Asker
@@ -39,20 +40,20 @@ class ScriptedTeacher:
     rule: str
 
     async def propose(self, proposal: Proposal, group: Group, episode: Episode) -> None:
-        rounds = list(enumerate(episode.turns, 1))
-        for number, turn in reversed(rounds) if self.rule == "last_error" else rounds:
-            reply = self._reply(group, turn.lineage()[:-1])
-            calls = [] if isinstance(reply, str) else list(reply)
-            if calls != plain(turn.calls):
-                proposal.round, proposal.reached = number, "proposals"
-                proposal.calls, proposal.answer = calls, reply if isinstance(reply, str) else ""
-                return
-        raise Rejection("the teacher would have done the same")
+        rounds = list(enumerate(episode.turns, 1))[:: -1 if self.rule == "last_error" else 1]
+        wanted = [(number, _step(turn), self._reply(group, turn.lineage()[:-1])) for number, turn in rounds]
+        # Words nearly always differ, so they count only if every call was right.
+        by_calls = ((number, reply) for number, step, reply in wanted if reply.calls != plain(step.calls))
+        by_words = ((number, reply) for number, step, reply in wanted if not reply.calls and reply.text != step.text)
+        if not (found := next(chain(by_calls, by_words), None)):
+            raise Rejection("the teacher would have done the same")
+        proposal.round, proposal.reached = found[0], "proposals"
+        proposal.calls, proposal.answer = list(found[1].calls), found[1].text
 
-    def _reply(self, group: Group, history: Sequence[Turn]) -> str | Sequence[Call]:
-        steps = [Step("" if turn.calls else turn.text, turn.calls, turn.observations) for turn in history]
+    def _reply(self, group: Group, history: Sequence[Turn]) -> Step:
         try:
-            return self.environment.scripted_teacher(group.opening, steps)
+            reply = self.environment.scripted_teacher(group.opening, list(map(_step, history)))
+            return Step(reply, [], []) if isinstance(reply, str) else Step("", plain(reply), [])
         except Exception as error:
             raise Rejection("the scripted teacher raised an error", one_line(error)) from error
 
@@ -60,6 +61,10 @@ class ScriptedTeacher:
 def plain(calls: Sequence[Call]) -> list[Call]:
     """As they were written, without what came of them."""
     return [Call(call.name, call.arguments) for call in calls]
+
+
+def _step(turn: Turn) -> Step:
+    return Step(turn.evidence["answer"], turn.calls, turn.observations)
 
 
 def _call(written: WrittenCall) -> Call:

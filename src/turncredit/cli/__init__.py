@@ -61,7 +61,7 @@ def _parser() -> Parser:
     add("--metrics", action="store_true", help="also print the environment's own metrics")
     add = command("credit", scoring.credit_command, "work out advantages for episodes from any other trainer")
     add("file", metavar="FILE", help='one group a line: {"episodes": [{"reward": 1, "turns": [...]}]}; - is stdin')
-    add("--method", required=True, metavar="NAME", help="grpo, turnsight, tcpo, matchtir, mt-grpo, gigpo or rlsd")
+    add("--method", required=True, metavar="NAME", help="such as grpo, turnsight, tcpo, critical-state or gigpo")
     add("--set", action="append", default=[], metavar="OPTION=VALUE", help="one of the method's options; repeatable")
     add("--normalise", choices=["std", "mean"], default="std", help="std is as published (default: std)")
     add = command(
@@ -111,7 +111,7 @@ def _kubeflow_options(parser: Parser) -> None:
     add("--service-account", help="for the Pods (default: Kubeflow's)")
     add = parser.add_argument_group("the run").add_argument
     add("--name", help="as the UI shows it (default: the config's)")
-    add("--pipeline", help="grpo, turnsight or tcpo (default: the method's own; grpo for a config on S3)")
+    add("--pipeline", help="a method that has a pipeline (default: the config's; grpo for one on S3)")
     add("--gpus", type=int, help="for a training stage, over all its nodes (default: 1)")
     add("--shards", type=int, help="Pods for rollout and for each evaluation (default: 1)")
     add("--memory", help="for each GPU stage (default: 64Gi)")

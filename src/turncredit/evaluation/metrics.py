@@ -33,11 +33,11 @@ def first_error(forest: Forest) -> str | None:
 
 
 def too_many_errors(forest: Forest, share: float) -> str | None:
-    """Says so if more than this share of the episodes, or all of them, ended in errors."""
-    ends = [episode.end for episode in forest.episodes()]
-    errors = ends.count("error")
-    if errors == len(ends) or errors > share * len(ends):
-        return f"{errors} of {len(ends)} episodes failed; the first was {first_error(forest)}"
+    """Says so if more than this share of the episodes, or all of them, ended in errors. Each group weighs the same."""
+    groups = [[episode.end == "error" for episode in group.episodes] for group in forest.groups]
+    errors, episodes = sum(map(sum, groups)), sum(map(len, groups))
+    if errors == episodes or round(_mean(map(_mean, groups)), 9) > share:
+        return f"{errors} of {episodes} episodes failed; the first was {first_error(forest)}"
     return None
 
 

@@ -1,7 +1,9 @@
 """Has each teacher propose an anchor for each failed episode of the first batch."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from turncredit.anchors.asking import Asker, tokens_spent
@@ -16,6 +18,7 @@ from turncredit.stages.parts import make_driver
 from turncredit.stages.run import Record, Run
 from turncredit.stages.teachers import consult
 
+IGNORED = 0.05  # of the episodes that offer a tool
 AUDIT_SHARE = 2 / 3  # of the budget, if a judge must be paid too: what it cannot judge was written for nothing
 
 
@@ -38,10 +41,13 @@ def _audit(run: Run, artifact: Path) -> Record:
         for place, episode in enumerate(group.episodes)
         if episode.reward is not None and not episode.success
     ]
+    share = AUDIT_SHARE if settings.verify and settings.judge and settings.judge.url else 1
+    paid = list(accumulate(bool(teacher.url) for teacher in settings.teachers))
     proposals = []
-    for teacher in settings.teachers:
+    for teacher, so_far in zip(settings.teachers, paid, strict=True):
+        budget = int(share * settings.token_budget * so_far / max(paid[-1], 1))  # so that the last one gets its part
         own = [Proposal(group, episode, teacher.model) for group, episode in failures]
-        _propose(run, teacher, forest, tools, own)
+        _propose(run, teacher, budget, forest, tools, own)
         proposals += own
     write_proposals(proposals, artifact)
     record = funnel(proposals, STEPS[:2])
@@ -49,10 +55,13 @@ def _audit(run: Run, artifact: Path) -> Record:
     metrics |= {key: value for key, value in describe(forest, tools).items() if key == "new_tool_rate"}
     names = ", ".join("a scripted teacher" if each.scripted else each.model for each in settings.teachers)
     note = f"{metrics['proposals']} proposals for {metrics['failures']} failures, by {names}"
+    note += "" if settings.new_tools else f"; tools taken as new: {', '.join(tools) or 'none'}"[:200]
     return record | {"new_tools": tools, "metrics": metrics, "note": note}
 
 
-def _propose(run: Run, teacher: TeacherConfig, forest: Forest, tools: list[str], proposals: Sequence[Proposal]) -> None:
+def _propose(
+    run: Run, teacher: TeacherConfig, budget: int, forest: Forest, tools: list[str], proposals: Sequence[Proposal]
+) -> None:
     settings = run.config.anchor
 
     async def by(author: ModelTeacher | ScriptedTeacher, proposal: Proposal) -> None:
@@ -68,14 +77,14 @@ def _propose(run: Run, teacher: TeacherConfig, forest: Forest, tools: list[str],
             with proposal.checking():
                 asyncio.run(by(scripted, proposal))
     else:
-        share = AUDIT_SHARE if settings.verify and settings.judge and settings.judge.url else 1
-        consult(run, teacher, int(share * settings.token_budget), by_model, proposals)
+        consult(run, teacher, budget, by_model, proposals)
 
 
 def _new_tools(forest: Forest, named: list[str]) -> list[str]:
-    """Unless the config names them, they are those that the starting policy never called."""
-    offered = dict.fromkeys(tool["function"]["name"] for group in forest.groups for tool in group.tools)
+    """Unless the config names them, they are those that the starting policy all but ignores."""
+    offered = Counter(tool["function"]["name"] for group in forest.groups for tool in group.tools)
     if unknown := [name for name in named if name not in offered]:
         raise TurncreditError(f"anchor.new_tools has {unknown[0]}, and the tools are {', '.join(offered):.300}")
-    called = {call.name for episode in forest.episodes() for turn in episode.turns for call in turn.calls}
-    return named or [name for name in offered if name not in called]
+    used = ({call.name for turn in episode.turns for call in turn.calls} for episode in forest.episodes())
+    called = Counter(name for names in used for name in names)
+    return named or [name for name, count in offered.items() if called[name] < IGNORED * count]

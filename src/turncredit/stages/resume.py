@@ -7,9 +7,10 @@ from turncredit.config import Config, differences
 from turncredit.credit.catalog import STAGED
 from turncredit.envs.driver import Driver
 from turncredit.errors import TurncreditError
+from turncredit.stages.checkpoints import last_checkpoint
 from turncredit.stages.datasets import TaskSet, side_envs
 from turncredit.stages.parts import make_driver
-from turncredit.stages.run import Run, ended_early, store_of
+from turncredit.stages.run import Run, ended_early, store_of, write_record
 from turncredit.tracking.store import open_store
 
 # Everything else was pinned, or shaped what the checkpoint holds.
@@ -49,11 +50,18 @@ def inherit(run: Run) -> None:
     """Copies what was found before RL. Finding it again could choose another turn, or other anchors."""
     if not run.resumes or run.config.method not in STAGED or run.store.has("grpo"):
         return
-    earlier = store_of(run.resumes[0])
-    for stage in ("rollout", "diagnose", "audit", "verify", "anchor-sft"):
-        if earlier.has(stage) and not run.store.has(stage):
-            with earlier.fetch(stage) as folder, run.store.publish(stage) as artifact:
-                shutil.copytree(folder, artifact, dirs_exist_ok=True)
+    earlier = Run.open(run.resumes[0])
+    stages = ["rollout", "diagnose", "audit", "verify", "anchor-sft"]
+    trained = any(last_checkpoint(store_of(each), stage) for each in run.resumes for stage in ("anchor-sft", "grpo"))
+    if run.config.anchor.token_budget > earlier.config.anchor.token_budget and not trained:
+        stages = ["rollout"]  # the answers so far are cached, so only the rest are paid for
+    for stage in (each for each in stages if earlier.store.has(each) and not run.store.has(each)):
+        with run.store.publish(stage) as artifact:
+            if stage == "anchor-sft":  # the model is read where it lies
+                write_record(artifact, earlier.record(stage) | {"model": earlier.anchored})
+            else:
+                with earlier.store.fetch(stage) as folder:
+                    shutil.copytree(folder, artifact, dirs_exist_ok=True)
 
 
 def earlier_sets(run: Run, config: Config, driver: Driver) -> dict[str, TaskSet]:

@@ -2,19 +2,24 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from turncredit.credit.catalog import SCORED, STAGED
 from turncredit.credit.explain import explain
 from turncredit.envs.tasks import TaskStream
 from turncredit.episodes.files import EPISODES, write_forest
-from turncredit.episodes.forest import Forest
+from turncredit.episodes.forest import Forest, Fork, Group
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors, tool_failure_note
 from turncredit.sampling.shard import Shard
 from turncredit.stages.run import Record, Run
 from turncredit.stages.shards import merge, play_shard, shard_records
 
+if TYPE_CHECKING:
+    from turncredit.stages.agent import Agent
+
 TIED = "tied-episodes.jsonl.gz"
+TRIAL_REPLAYS = 16
 
 
 def rollout_shard(run: Run, shard: Shard) -> Record:
@@ -35,11 +40,30 @@ def _sample(run: Run, shard: Shard, artifact: Path) -> Record:
     with Agent(run.start, config, sharers=shard.count, gathers=gathers) as agent:
         feed = Feed(agent, TaskStream(run.tasks("training"), task_seed(run, "grpo")), shard=shard)
         forest = feed.take(0, gathers)
+        if "replay" in agent.method.needs:
+            _ready_for_replay(agent, forest)
     credits = [agent.credit(group) for group in forest.groups if gathers]
     explain(credits)
     write_forest(forest, artifact / EPISODES)
     useful = sum(not credit.tied for credit in credits)
     return {"metrics": {"groups": len(forest.groups), "useful": useful}, "note": f"{len(forest.groups)} groups"}
+
+
+def _ready_for_replay(agent: "Agent", forest: Forest) -> None:
+    """Notes each reply's answer for a stage with no tokenizer, and tries a replay before any teacher is paid."""
+    played = [(group, episode) for group in forest.groups for episode in group.scored]
+    for turn in (turn for _, episode in played for turn in episode.turns):
+        turn.evidence["answer"] = agent.chat.answer(turn)
+    forks = [
+        Fork(group, episode, len(episode.turns) - 1, turns=1, rewarded=False, reply=episode.turns[-1].reply)
+        for group, episode in played[:TRIAL_REPLAYS]
+    ]
+    again = [
+        Group(f.group.task, episodes=own)
+        for f, own in zip(forks, agent.wait(agent.rollout.fork(forks, 0)), strict=True)
+    ]
+    if again and (failure := too_many_errors(Forest(again), agent.config.rollout.max_error_share)):
+        raise TurncreditError(f"{agent.config.method} must replay episodes, and in a trial {failure}")
 
 
 def _merge(run: Run, shards: Sequence[str], artifact: Path) -> Record:

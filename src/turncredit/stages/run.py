@@ -84,7 +84,9 @@ class Run:
     @property
     def anchored(self) -> str:
         """The policy that RL starts from."""
-        return self.store.uri("anchor-sft/model") if self.has_anchors else self.start
+        if not self.has_anchors:
+            return self.start
+        return str(self.record("anchor-sft").get("model") or self.store.uri("anchor-sft/model"))
 
     @property
     def trained(self) -> str:

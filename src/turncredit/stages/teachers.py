@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from turncredit.anchors.asking import CUT_OFF, TOO_LONG, UNAVAILABLE, Answer, Asker
+from turncredit.anchors.asking import CUT_OFF, DECLINED, TOO_LONG, UNAVAILABLE, Answer, Asker
 from turncredit.anchors.proposals import Proposal, Rejection
 from turncredit.anchors.questions import Question, trial
 from turncredit.config import Config, SamplerConfig, TeacherConfig
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from turncredit.stages.agent import Agent
 
 LOCAL_CONTEXT = 32768
+OUTAGE = 8  # episodes in a row that got no answer
 
 
 def check_anchor(config: Config, environment: type[Environment]) -> None:
@@ -67,10 +68,18 @@ def consult(
     """Does `work` on each proposal, which a `Rejection` rejects. An outage fails the stage, once the rest is stored."""
     settings, stores = run.config.anchor, [run.store, *map(store_of, run.resumes)]
 
+    lost: list[Proposal] = []
+    in_a_row = 0
+
     async def on_all(asker: Asker) -> None:
         async def on_one(proposal: Proposal) -> None:
-            with proposal.checking():
-                await work(asker, proposal)
+            nonlocal in_a_row
+            if in_a_row < OUTAGE:  # or else each of the rest would wait out all its retries too
+                with proposal.checking():
+                    await work(asker, proposal)
+                unanswered = proposal.rejection in (UNAVAILABLE, DECLINED)
+                lost.extend([proposal] * unanswered)
+                in_a_row = in_a_row + 1 if unanswered or in_a_row >= OUTAGE else 0
 
         await in_lanes(on_one, proposals, settings.requests)
 
@@ -86,8 +95,8 @@ def consult(
     elif proposals:
         with _agent(run.config, teacher) as agent:
             agent.wait(on_all(Asker(_Local(agent), stores, budget)))
-    lost = [each for each in proposals if each.rejection == UNAVAILABLE]
-    if lost and (len(lost) > run.config.rollout.max_error_share * len(proposals) or len(lost) == len(proposals)):
+    most = min(run.config.rollout.max_error_share * len(proposals), len(proposals) - 1)
+    if lost and (in_a_row >= OUTAGE or len(lost) > most):
         raise TurncreditError(
             f"{teacher.model} gave no answer on {len(lost)} of {len(proposals)} episodes ({lost[0].detail}); "
             "its other answers are kept, so resume the run"
