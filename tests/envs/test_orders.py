@@ -80,7 +80,7 @@ def test_a_missing_piece_must_be_waited_for_and_then_used(name):
 def test_only_the_scripted_teacher_uses_the_new_tool_and_the_guard_set_shares_no_order():
     new, old = (Played("orders-new-tool", options={"old": old}) for old in (False, True))
     assert not {task.key for task in new.tasks} & {task.key for task in old.tasks}
-    assert Counter(task.stratum for task in new.tasks)["lost"] == len(new.tasks) / 2
+    assert Counter(task.stratum for task in new.tasks)["lost"] == len(new.tasks) / 4
     assert {task.stratum for task in old.tasks} == set(REMEDIES)
     shown = asyncio.run(rollout(NewToolOrders, []).play(new.tasks[:24], 1, 0, 1.0, demonstrate=True))
     for group in shown.groups:

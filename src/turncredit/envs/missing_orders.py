@@ -1,6 +1,5 @@
 """`orders-miss-func` and `orders-miss-param`: as BFCL's suites of those names, the first request cannot be met."""
 
-import json
 from random import Random
 
 from turncredit.envs.base import Outcome
@@ -46,7 +45,7 @@ class MissingTool(_Missing):
         return [each for each in super().tools if self.supplied or each["function"]["name"] != "lookup"]
 
     def supply(self) -> str:
-        return f"You can now use {json.dumps(self.tools[0]['function'])}"
+        return "You can now use lookup(order)."
 
     def demonstrate(self, random: Random) -> str | list[Call]:
         if self.supplied:

@@ -17,7 +17,7 @@ GUARD_TASKS = 180
 
 
 class NewToolOrders(Orders):
-    """Half of its orders are lost. With `old`, it has other orders, none of them lost, to serve as a guard set."""
+    """A quarter of its orders are lost. With `old`, it has other orders, none of them lost, to serve as a guard set."""
 
     _remedies: ClassVar[Mapping[str, str]] = REMEDIES | {"lost": "replace"}
     _old: ClassVar[bool] = False
@@ -35,7 +35,7 @@ class NewToolOrders(Orders):
         if cls._old:
             yield from tasks[:GUARD_TASKS]
             return
-        for task, lost in zip(tasks[GUARD_TASKS:], cycle([False, True])):
+        for task, lost in zip(tasks[GUARD_TASKS:], cycle([False, False, False, True])):
             yield replace(task, data=task.data | {"status": "lost"}, stratum="lost") if lost else task
 
     @classmethod

@@ -9,7 +9,7 @@ env:
 
 # The demonstrations hold back rightly at the decision, and choose their remedy at random in the recovery.
 sft:
-  steps: 18
+  steps: 14
   tasks: 3
   samples: 16
   learning_rate: 1.0e-4
@@ -21,12 +21,12 @@ rollout:
   max_reply_tokens: 40
 
 train:
-  steps: 30
+  steps: 25
   learning_rate: 2.0e-5
   activation_tokens: 2048
 
 evaluate:
-  tasks: 120
+  tasks: 90
 
 mlflow:
   model_name: orders-miss-func-agent

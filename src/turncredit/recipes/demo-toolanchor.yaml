@@ -12,32 +12,33 @@ guards:
 
 # This makes the starting policy: it is right about the old orders, and never calls the new tool.
 sft:
-  steps: 24
-  tasks: 12
-  samples: 1
-  learning_rate: 2.0e-4
+  steps: 36
+  tasks: 4
+  samples: 12
+  learning_rate: 1.0e-4
 
 anchor:
   teachers: [{model: scripted}]
   new_tools: [replace]
-  tasks: 48
+  tasks: 64
   epochs: 2
   learning_rate: 3.0e-5
 
 rollout:
-  tasks: 6
-  group_size: 12
+  tasks: 4
+  group_size: 16
   max_turns: 3
   max_reply_tokens: 40
 
 train:
-  steps: 20
+  steps: 24
   learning_rate: 2.0e-5
+  warmup_steps: 4
   kl: 0.02
   activation_tokens: 2048
 
 evaluate:
-  tasks: 120
+  tasks: 80
 
 mlflow:
   model_name: orders-new-tool-agent
