@@ -9,9 +9,11 @@ import mlflow
 import pytest
 import torch
 
+from playing import write_rows
 from runs import LEARNS, after_each_step, begin, finish, history, prepared, saved_steps, train, weights
 from turncredit.errors import TurncreditError
 from turncredit.sampling.rollout import Rollout
+from turncredit.seeds import derive_seed
 from turncredit.stages.grpo import grpo
 from turncredit.stages.run import Run
 from turncredit.training import checkpoint
@@ -175,3 +177,11 @@ def test_prepare_refuses_what_cannot_work_and_leaves_the_folder_free(tiny_folder
     with pytest.raises(TurncreditError, match=error):
         prepared(tmp_path, **{"model": tiny_folder} | changes)
     assert not (tmp_path / "artifacts" / "prepare").exists()
+
+
+def test_a_gain_on_one_customer_s_tasks_alone_has_no_interval(tiny_folder, tmp_path):
+    rows = [{"key": f"task-{number}", "customer": "ab"[number % 2]} for number in range(20)]
+    share = sum(derive_seed("split", customer) for customer in "ab") / 2**64  # between the two
+    changes = {"env__data": write_rows(tmp_path / "tasks.jsonl", rows), "env__split_by": "customer"}
+    summary = finish(begin(tmp_path / "run", tiny_folder, **changes, env__held_out=share, train__steps=1))
+    assert (summary["final"]["n"], summary["gain"]["low"]) == (10, -1) and "interval -1.00" in summary["reason"]

@@ -17,7 +17,7 @@ def judge(final: Evaluation, champion: Evaluation, margins: Mapping[str, float])
         for metrics in (each["metrics"] for each in pair):
             if metrics["errors"] > MAX_ERROR_SHARE * metrics["n"]:
                 return "inconclusive", f"{metrics['errors']} of {metrics['n']} {name} episodes ended in errors"
-    gain = paired_gain(champion["outcomes"], final["outcomes"])
+    gain = paired_gain(champion["outcomes"], final["outcomes"], final.get("families"))
     reason = f"{gain.mean:+.2f} against the champion (95% interval {gain.low:+.2f} to {gain.high:+.2f})"
     for name, (ours, theirs) in guards.items():
         change = paired_gain(theirs["outcomes"], ours["outcomes"]).mean
@@ -31,5 +31,6 @@ def without_keys(evaluation: Evaluation) -> dict[str, Any]:
     return {
         "metrics": evaluation["metrics"],
         "outcomes": {str(place): outcome for place, outcome in enumerate(evaluation["outcomes"].values())},
+        "families": evaluation.get("families"),
         "guards": {name: without_keys(guard) for name, guard in evaluation.get("guards", {}).items()},
     }

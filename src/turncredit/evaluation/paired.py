@@ -1,6 +1,7 @@
 """Paired comparison of two models on the same tasks."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,15 +20,24 @@ class Gain:
     high: float
 
 
-def paired_gain(before: Mapping[str, float | None], after: Mapping[str, float | None]) -> Gain:
-    """A percentile bootstrap over tasks. None marks an error, and a task with one on either side is left out."""
+def paired_gain(
+    before: Mapping[str, float | None], after: Mapping[str, float | None], families: Sequence[int] | None = None
+) -> Gain:
+    """A percentile bootstrap over tasks. None marks an error, and a task with one on either side is left out.
+
+    `families` has a number for each task of `after`. Tasks that share one are not independent, and are drawn together.
+    """
     if before.keys() != after.keys():
         raise TurncreditError("the two models were evaluated on different tasks, so they cannot be compared")
-    gains = [new - old for key, old in before.items() if old is not None and (new := after[key]) is not None]
-    if len(gains) < 2:
-        return Gain(sum(gains, 0.0), -1.0, 1.0)
-    # Resampling tasks is one multinomial draw over the distinct gains, however many tasks there are.
-    values, counts = np.unique(gains, return_counts=True)
-    means = np.random.default_rng(0).multinomial(len(gains), counts / len(gains), RESAMPLES) @ values / len(gains)
-    low, high = np.quantile(means, [0.025, 0.975]).tolist()
-    return Gain(float(np.mean(gains)), low, high)
+    gains: defaultdict[int, list[float]] = defaultdict(list)
+    for family, (key, new) in zip(families or range(len(after)), after.items(), strict=True):
+        if new is not None and (old := before[key]) is not None:
+            gains[family].append(new - old)
+    totals = np.array([(sum(each), len(each)) for each in gains.values()]).reshape(-1, 2)
+    mean = float(totals[:, 0].sum() / max(totals[:, 1].sum(), 1))
+    if len(totals) < 2:
+        return Gain(mean, -1.0, 1.0)
+    # Resampling is one multinomial draw over the distinct totals, however many tasks there are.
+    values, counts = np.unique(totals, axis=0, return_counts=True)
+    drawn = np.random.default_rng(0).multinomial(len(totals), counts / len(totals), RESAMPLES) @ values
+    return Gain(mean, *np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975]).tolist())

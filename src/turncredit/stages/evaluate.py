@@ -4,6 +4,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
+from turncredit.envs.snapshot import family
 from turncredit.episodes.files import EPISODES, write_forest
 from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
@@ -68,7 +71,10 @@ def _merge(run: Run, role: str, shards: Sequence[str], artifact: Path) -> Record
             run.store.delete(f"shards/{stage}")  # so that a resumed run plays them again
             raise TurncreditError(failure)
         write_forest(forest, artifact / _file(side))
-        return {"metrics": describe(forest, new_tools(run)), "outcomes": _outcomes(forest)}
+        found: Record = {"metrics": describe(forest, new_tools(run)), "outcomes": _outcomes(forest)}
+        if side == "held_out" and (by := run.facts.get("split_by")):
+            found["families"] = np.unique([family(g.task, by) for g in forest.groups], return_inverse=True)[1].tolist()
+        return found
 
     record = result("held_out") | {"guards": {name: result(f"guard-{name}") for name in _guards(run, role)}}
     metrics = record["metrics"]

@@ -62,7 +62,7 @@ def _promote(run: Run) -> Record:
             for name in run.config.guards
         },
         **_of_method(run, records),
-        "gain": asdict(paired_gain(baseline["outcomes"], final["outcomes"])),
+        "gain": asdict(paired_gain(baseline["outcomes"], final["outcomes"], final.get("families"))),
         "promoted": verdict == "better",
         "verdict": verdict,
         "reason": reason,

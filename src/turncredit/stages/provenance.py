@@ -13,7 +13,7 @@ import turncredit
 from turncredit.config import Config
 from turncredit.plugins import FILE_MODULE
 from turncredit.seeds import digest
-from turncredit.stages.datasets import TaskSet, is_evaluated
+from turncredit.stages.datasets import TaskSet, is_evaluated, split_field
 from turncredit.stages.parts import make_method
 
 _PACKAGE = Path(turncredit.__file__).parent
@@ -24,6 +24,7 @@ def input_facts(config: Config, sets: Mapping[str, TaskSet], image: str) -> dict
         "method": config.method,
         "data": sets["training"].source,
         "data_digest": digest({side: each.digest for side, each in sets.items()}),
+        "split_by": split_field(config.env, sets["training"].driver) or "",
         "config_digest": digest(config.model_dump(mode="json")),
         "code": _code_version([type(make_method(config)), *(part for each in sets.values() for part in _parts(each))]),
         "image": image,
