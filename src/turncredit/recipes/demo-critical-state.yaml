@@ -21,7 +21,7 @@ rollout:
   max_reply_tokens: 40
 
 train:
-  steps: 25
+  steps: 16
   learning_rate: 2.0e-5
   activation_tokens: 2048
 

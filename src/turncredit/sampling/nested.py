@@ -33,7 +33,8 @@ async def sample_continuations(rollout: Rollout, places: Sequence[Place], count:
 
 
 async def widen(rollout: Rollout, groups: Sequence[Group], name: str, size: int, seed: int) -> None:
-    """Fills each group of one episode with others from its prefix, unless it never reached the candidate."""
-    places = [(group, group.episodes[0], name) for group in groups if reaches(group.episodes[0], name)]
-    for (group, *_), episodes in zip(places, await sample_actions(rollout, places, size, seed), strict=True):
+    """Each group has one episode, played until the candidate. If it got there, `size` that go on take its place."""
+    reached = [group for group in groups if reaches(group.episodes[0], name)]
+    forks = [Fork(group, group.episodes[0], -1, size, origin="policy") for group in reached]
+    for group, episodes in zip(reached, await rollout.fork(forks, seed), strict=True):
         group.episodes = episodes

@@ -42,6 +42,11 @@ class _Play:
     rewarded: bool = True
     demonstrate: bool = False
     whole: bool = False  # whether `prefill` is all of its reply, even with no stop token
+    until: str | None = None
+
+
+class _Reached(Exception):
+    """The candidate that an episode was to be played until."""
 
 
 @dataclass
@@ -68,11 +73,13 @@ class Rollout:
         demonstrate: bool = False,
         shard: Shard = WHOLE,
         cutoff: Cutoff | None = None,
+        until: str | None = None,
     ) -> Forest:
         """`samples` episodes of each task. With `demonstrate`, the environment writes the replies.
 
         If `tasks` are a shard of a batch, each gets the seeds that it would have in the whole. Groups that are
-        unfinished at the `cutoff` are left out.
+        unfinished at the `cutoff` are left out. An episode that reaches the candidate `until` ends there, with no
+        reward, in an empty turn to fork from.
         """
         groups, turns = [Group(task) for task in tasks], self.config.max_turns
         plays = [
@@ -81,7 +88,7 @@ class Rollout:
             for sample in range(samples)
         ]
         for play in plays:
-            play.demonstrate = demonstrate
+            play.demonstrate, play.until = demonstrate, until
         ended: dict[_Play, Episode] = {}
         counts: Counter[Group] = Counter()
 
@@ -136,13 +143,28 @@ class Rollout:
             replied = await self._reply(play, None, sample)
             return Episode(play.turns, end="context_full" if replied is None else "max_turns")
 
-        async def speak(instance: Instance) -> str | None:
-            answer = await self._reply(play, instance, sample)
-            if answer is not None and self.keep_states and instance.env.forking == "copy":
+        async def keep_state(instance: Instance) -> None:
+            if self.keep_states and instance.env.forking == "copy":
                 self._states[play.turns[-1]] = await instance.saved()
+
+        async def speak(instance: Instance) -> str | None:
+            if play.until:
+                coming = Turn.after(play.turns, [], [])
+                coming.evidence = {**await instance.candidate()}
+                if Episode([*play.turns, coming]).candidates[-1] == play.until:
+                    play.turns.append(coming)
+                    await keep_state(instance)
+                    raise _Reached
+            answer = await self._reply(play, instance, sample)
+            if answer is not None:
+                await keep_state(instance)
             return answer
 
-        return await play_episode(self.driver, play.group.task, play.turns, play.max_turns, setup, speak, play.rewarded)
+        try:
+            task = play.group.task
+            return await play_episode(self.driver, task, play.turns, play.max_turns, setup, speak, play.rewarded)
+        except _Reached:
+            return Episode(play.turns, end="max_turns")
 
     async def _reply(self, play: _Play, instance: Instance | None, sample: Sample) -> str | None:
         """Adds a turn to `play`, and returns its answer text; or None if the context has no room for one."""

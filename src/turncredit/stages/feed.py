@@ -82,7 +82,9 @@ class Feed:
         async def play() -> Forest:
             seed = self._seed(step, attempt)
             size = 1 if self._fork_at else settings.group_size
-            forest = await agent.rollout.play(tasks, size, seed, settings.temperature, False, shard, cutoff)
+            forest = await agent.rollout.play(
+                tasks, size, seed, settings.temperature, False, shard, cutoff, self._fork_at
+            )
             if self._fork_at:
                 await widen(
                     agent.rollout, forest.groups, self._fork_at, settings.group_size, derive_seed(seed, "widen")
