@@ -70,7 +70,6 @@ class Served:
     def _failure(self, status: int, text: str) -> Exception:
         """A 403 may be a gateway's verdict on one episode. A wrong key or address would fail every request alike."""
         failure = self._endpoint.refusal(status, text)
-        reason = {Busy: UNAVAILABLE, TooLong: TOO_LONG, Rejected: DECLINED}.get(
-            type(failure), DECLINED * (status == 403)
-        )
+        reasons = {Busy: UNAVAILABLE, TooLong: TOO_LONG, Rejected: DECLINED}
+        reason = DECLINED if status == 403 else reasons.get(type(failure))
         return Rejection(reason, str(failure)) if reason else failure

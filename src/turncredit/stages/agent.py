@@ -11,8 +11,9 @@ from turncredit.config import Config, EnvConfig
 from turncredit.credit import Credit, Method
 from turncredit.credit.base import NORMALISERS
 from turncredit.credit.explain import explain
-from turncredit.episodes.forest import Forest, Group, Task
+from turncredit.episodes.forest import Episode, Forest, Fork, Group, Task
 from turncredit.errors import TurncreditError
+from turncredit.evaluation.metrics import too_many_errors
 from turncredit.sampling.loop import Loop
 from turncredit.sampling.rollout import Rollout
 from turncredit.sampling.shard import WHOLE, Shard
@@ -81,6 +82,14 @@ class Agent:
         """In the run's own environment, unless `env` is another."""
         rollout = self._rollout(env) if env else self.rollout
         return self.wait(rollout.play(tasks, samples, seed, temperature, demonstrate, shard))
+
+    def fork(self, forks: Sequence[Fork], seed: int) -> list[list[Episode]]:
+        """Fails if too many branches do: an outage, or a history that does not replay, must not pass for a result."""
+        branches = self.wait(self.rollout.fork(forks, seed))
+        played = Forest([Group(fork.group.task, episodes=own) for fork, own in zip(forks, branches, strict=True)])
+        if forks and (failure := too_many_errors(played, self.config.rollout.max_error_share)):
+            raise TurncreditError(f"{self.config.method} must replay episodes, and {failure}")
+        return branches
 
     def wait(self, work: Coroutine[Any, Any, Result]) -> Result:
         """For work that samples."""

@@ -8,7 +8,7 @@ from turncredit.credit.catalog import SCORED, STAGED
 from turncredit.credit.explain import explain
 from turncredit.envs.tasks import TaskStream
 from turncredit.episodes.files import EPISODES, write_forest
-from turncredit.episodes.forest import Forest, Fork, Group
+from turncredit.episodes.forest import Forest, Fork
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors, tool_failure_note
 from turncredit.sampling.shard import Shard
@@ -58,12 +58,7 @@ def _ready_for_replay(agent: "Agent", forest: Forest) -> None:
         Fork(group, episode, len(episode.turns) - 1, turns=1, rewarded=False, reply=episode.turns[-1].reply)
         for group, episode in played[:TRIAL_REPLAYS]
     ]
-    again = [
-        Group(f.group.task, episodes=own)
-        for f, own in zip(forks, agent.wait(agent.rollout.fork(forks, 0)), strict=True)
-    ]
-    if again and (failure := too_many_errors(Forest(again), agent.config.rollout.max_error_share)):
-        raise TurncreditError(f"{agent.config.method} must replay episodes, and in a trial {failure}")
+    agent.fork(forks, 0)
 
 
 def _merge(run: Run, shards: Sequence[str], artifact: Path) -> Record:

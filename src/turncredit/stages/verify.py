@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,7 @@ from turncredit.anchors.asking import Asker, tokens_spent
 from turncredit.anchors.proposals import STEPS, Proposal, Rejection, alive, funnel, read_proposals, write_proposals
 from turncredit.anchors.questions import what_caused
 from turncredit.episodes.files import EPISODES, read_forest, write_forest
-from turncredit.episodes.forest import Episode, Forest, Fork, Group
-from turncredit.errors import TurncreditError
-from turncredit.evaluation.metrics import too_many_errors
+from turncredit.episodes.forest import Episode, Forest, Fork
 from turncredit.seeds import derive_seed
 from turncredit.stages.run import Record, Run
 from turncredit.stages.teachers import consult
@@ -65,15 +64,15 @@ def _verify(run: Run, artifact: Path) -> Record:
 def _play(run: Run, forest: Forest, proposals: Sequence[Proposal]) -> list[_Trial]:
     from turncredit.stages.agent import Agent
 
-    settings = run.config.anchor
+    settings, seed = run.config.anchor, partial(derive_seed, run.config.seed, "verify")
     with Agent(run.start, run.config, gathers=False) as agent:
         trials = _well_formed(agent, forest, proposals)
-        for trial, branches in zip(trials, _resume(agent, [trial.fork for trial in trials], "with"), strict=True):
+        for trial, branches in zip(trials, agent.fork([trial.fork for trial in trials], seed("with")), strict=True):
             with trial.proposal.checking():
                 _check_played(trial, branches, settings.verify)
         solved = _alive(trials) if settings.verify and settings.resumes else []
         # The student's own new reply, and not its old one: what it would often do anyway is not worth teaching.
-        unaided = _resume(agent, [replace(trial.fork, reply=()) for trial in solved], "without")
+        unaided = agent.fork([replace(trial.fork, reply=()) for trial in solved], seed("without"))
     for trial, branches in zip(solved, unaided, strict=True):
         resumed = trial.proposal.resumed
         resumed["without"] = _tally([branch for branch in branches if not branch.error])
@@ -99,17 +98,6 @@ def _well_formed(agent: "Agent", forest: Forest, proposals: Sequence[Proposal]) 
                 _Trial(proposal, fork if settings.verify else replace(fork, count=1, turns=1, rewarded=False))
             )
     return trials
-
-
-def _resume(agent: "Agent", forks: Sequence[Fork], arm: str) -> list[list[Episode]]:
-    """An outage, or a history that does not replay, must not pass for a lack of good anchors."""
-    if not forks:
-        return []
-    branches = agent.wait(agent.rollout.fork(forks, derive_seed(agent.config.seed, "verify", arm)))
-    played = Forest([Group(fork.group.task, episodes=own) for fork, own in zip(forks, branches, strict=True)])
-    if failure := too_many_errors(played, agent.config.rollout.max_error_share):
-        raise TurncreditError(failure)
-    return branches
 
 
 def _check_played(trial: _Trial, branches: Sequence[Episode], verifies: bool) -> None:
