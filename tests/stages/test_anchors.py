@@ -184,13 +184,13 @@ def test_a_rate_limit_is_waited_out_and_a_time_out_is_tried_again(taught, teache
 
 
 @pytest.mark.parametrize("status", [400, 403, 503])
-def test_a_server_that_fails_everything_is_soon_left_alone_and_one_bad_request_is_not_fatal(taught, teacher, status):
+def test_a_server_that_fails_everything_fails_the_stage_and_one_bad_request_is_not_fatal(taught, teacher, status):
     run = taught(anchor__tasks=16, anchor__requests=1, anchor__retries=0)
-    teacher.script = lambda form, nth: (status, {})
-    with pytest.raises(TurncreditError, match=f"no answer on 8 of 16 episodes.*{status}"):
+    teacher.script, asked = lambda form, nth: (status, {}), 8 if status == 503 else 16
+    with pytest.raises(TurncreditError, match=f"no answer on {asked} of 16 episodes.*{status}"):
         audit(run)
-    assert len(teacher.requests) == 8
-    teacher.script = lambda form, nth: (status, {}) if (form, nth) == ("Choice", 8) else None
+    assert len(teacher.requests) == asked
+    teacher.script = lambda form, nth: (status, {}) if (form, nth) == ("Choice", asked) else None
     assert audit(run)["funnel"] == {"failures": 16, "proposals": 15}
 
 
@@ -217,7 +217,12 @@ def test_teachers_share_the_budget_and_a_resuming_run_can_add_to_it(taught, teac
     two |= {"anchor__max_reply_tokens": 500, "anchor__requests": 1}
     audit(run := taught(**two, anchor__token_budget=20_000))
     assert {each.teacher for each in proposals(run, "audit") if not each.rejection} == {"mock", "two"}
-    assert audit(taught("more", **two, resume_from=run.uri))["funnel"]["proposals"] == 16 == len(teacher.requests) / 2
+    assert (
+        audit(more := taught("more", **two, resume_from=run.uri))["funnel"]["proposals"]
+        == 16
+        == len(teacher.requests) / 2
+    )
+    assert more.record("audit")["metrics"]["tokens_spent"] == 32_000
 
 
 @pytest.mark.parametrize(

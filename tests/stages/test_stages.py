@@ -184,4 +184,4 @@ def test_a_gain_on_one_customer_s_tasks_alone_has_no_interval(tiny_folder, tmp_p
     share = sum(derive_seed("split", customer) for customer in "ab") / 2**64  # between the two
     changes = {"env__data": write_rows(tmp_path / "tasks.jsonl", rows), "env__split_by": "customer"}
     summary = finish(begin(tmp_path / "run", tiny_folder, **changes, env__held_out=share, train__steps=1))
-    assert (summary["final"]["n"], summary["gain"]["low"]) == (10, -1) and "interval -1.00" in summary["reason"]
+    assert (summary["final"]["n"], summary["gain"]["low"]) == (10, -1) and "1 values of split_by" in summary["reason"]

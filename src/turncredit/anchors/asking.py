@@ -47,7 +47,7 @@ class Asker:
 
     def __init__(self, model: Model, stores: Sequence[Store], budget: int) -> None:
         self._model, self._stores, self._budget = model, stores, budget
-        self._spent, self._reserved = tokens_spent(stores[0]), 0
+        self._spent, self._reserved = max(map(tokens_spent, stores)), 0  # each count takes in those before it
         self._settled = asyncio.Condition()
         self._asking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 from turncredit.anchors.asking import Asker
@@ -40,12 +39,16 @@ class ScriptedTeacher:
     rule: str
 
     async def propose(self, proposal: Proposal, group: Group, episode: Episode) -> None:
-        rounds = list(enumerate(episode.turns, 1))[:: -1 if self.rule == "last_error" else 1]
-        wanted = [(number, _step(turn), self._reply(group, turn.lineage()[:-1])) for number, turn in rounds]
-        # Words nearly always differ, so they count only if every call was right.
-        by_calls = ((number, reply) for number, step, reply in wanted if reply.calls != plain(step.calls))
-        by_words = ((number, reply) for number, step, reply in wanted if not reply.calls and reply.text != step.text)
-        if not (found := next(chain(by_calls, by_words), None)):
+        found = None
+        for number, turn in list(enumerate(episode.turns, 1))[:: -1 if self.rule == "last_error" else 1]:
+            reply = self._reply(group, turn.lineage()[:-1])
+            if reply.calls != plain(turn.calls):
+                found = number, reply
+                break
+            # Words nearly always differ, so they count only if every call was right.
+            if not (found or reply.calls) and reply.text != _step(turn).text:
+                found = number, reply
+        if not found:
             raise Rejection("the teacher would have done the same")
         proposal.round, proposal.reached = found[0], "proposals"
         proposal.calls, proposal.answer = list(found[1].calls), found[1].text

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from turncredit.evaluation.paired import paired_gain
+from turncredit.evaluation.paired import FEWEST_FAMILIES, paired_gain
 
 # Past this share of errors in either evaluation, the verdict is inconclusive.
 MAX_ERROR_SHARE = 0.1
@@ -17,6 +17,9 @@ def judge(final: Evaluation, champion: Evaluation, margins: Mapping[str, float])
         for metrics in (each["metrics"] for each in pair):
             if metrics["errors"] > MAX_ERROR_SHARE * metrics["n"]:
                 return "inconclusive", f"{metrics['errors']} of {metrics['n']} {name} episodes ended in errors"
+    if 0 < (families := len(set(final.get("families") or ()))) < FEWEST_FAMILIES:
+        needed = f"a verdict needs {FEWEST_FAMILIES}; raise env.held_out, or split by a finer field"
+        return "inconclusive", f"the held-out tasks have {families} values of split_by, and {needed}"
     gain = paired_gain(champion["outcomes"], final["outcomes"], final.get("families"))
     reason = f"{gain.mean:+.2f} against the champion (95% interval {gain.low:+.2f} to {gain.high:+.2f})"
     for name, (ours, theirs) in guards.items():

@@ -9,6 +9,7 @@ import numpy as np
 from turncredit.errors import TurncreditError
 
 RESAMPLES = 10_000
+FEWEST_FAMILIES = 6  # fewer would all gain by luck more than one time in 40
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def paired_gain(
             gains[family].append(new - old)
     totals = np.array([(sum(each), len(each)) for each in gains.values()]).reshape(-1, 2)
     mean = float(totals[:, 0].sum() / max(totals[:, 1].sum(), 1))
-    if len(totals) < 2:
+    if len(totals) < (FEWEST_FAMILIES if families else 2):
         return Gain(mean, -1.0, 1.0)
     # Resampling is one multinomial draw over the distinct totals, however many tasks there are.
     values, counts = np.unique(totals, axis=0, return_counts=True)

@@ -1,12 +1,15 @@
 # ToolAnchor as published: its student, its two teachers, and a judge as the only check. It has not been run here.
 # It sends failed episodes to OpenAI and Google. The tasks and the search and image tools are yours to supply, as
-# env.data and env.name, and the tools must be safe to replay. The judge, the rates and the batches are ours.
+# env.data, the guard set and env.name, and the tools must be safe to replay. The judge, the rates and the batches are ours.
 method: toolanchor
 model: Alibaba-NLP/Tongyi-DeepResearch-30B-A3B
 
 env:
   name: tools.py
   data: tasks.jsonl
+
+guards:
+  old: {data: old-tasks.jsonl}
 
 anchor:
   teachers:

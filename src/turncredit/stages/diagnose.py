@@ -133,7 +133,8 @@ class NestedSampler:
 
     def _check(self) -> None:
         """An outage must not pass for a turn that cannot be trained."""
-        played = Forest([Group(group.task, episodes=group.episodes + group.branches) for group in self.groups])
+        episodes = [episode for group in self.groups for episode in group.episodes + group.branches]
+        played = Forest([Group(self.groups[0].task, episodes=episodes)])
         if failure := too_many_errors(played, self._agent.config.rollout.max_error_share):
             raise TurncreditError(failure)
 

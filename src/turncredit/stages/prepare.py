@@ -109,7 +109,7 @@ def _pin(config: Config, uri: str, job: str, image: str) -> None:
     sets["held_out"] = replace(sets["held_out"], tasks=unseen(offered, inherited, own))
     chat = check_model(config, folder)
     try_tasks(config, sets, chat)
-    if not (earlier and earlier.store.has("verify")):
+    if not (earlier and earlier.store.has("verify") and earlier.config.anchor == config.anchor):
         try_teachers(config)
 
     facts |= models.facts | {"conditions": conditions(config, sets, facts["code"]), "tasks": store.uri("prepare")}

@@ -77,9 +77,8 @@ def consult(
             if in_a_row < OUTAGE:  # or else each of the rest would wait out all its retries too
                 with proposal.checking():
                     await work(asker, proposal)
-                unanswered = proposal.rejection in (UNAVAILABLE, DECLINED)
-                lost.extend([proposal] * unanswered)
-                in_a_row = in_a_row + 1 if unanswered or in_a_row >= OUTAGE else 0
+                lost.extend([proposal] * (proposal.rejection in (UNAVAILABLE, DECLINED)))
+                in_a_row = in_a_row + 1 if proposal.rejection == UNAVAILABLE or in_a_row >= OUTAGE else 0
 
         await in_lanes(on_one, proposals, settings.requests)
 
@@ -95,11 +94,10 @@ def consult(
     elif proposals:
         with _agent(run.config, teacher) as agent:
             agent.wait(on_all(Asker(_Local(agent), stores, budget)))
-    most = min(run.config.rollout.max_error_share * len(proposals), len(proposals) - 1)
-    if lost and (in_a_row >= OUTAGE or len(lost) > most):
+    if in_a_row >= OUTAGE or len(lost) > run.config.rollout.max_error_share * len(proposals):
         raise TurncreditError(
             f"{teacher.model} gave no answer on {len(lost)} of {len(proposals)} episodes ({lost[0].detail}); "
-            "its other answers are kept, so resume the run"
+            "its other answers are kept, so resume the run, or raise rollout.max_error_share with resume_from"
         )
 
 
