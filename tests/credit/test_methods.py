@@ -33,7 +33,7 @@ def turns(draw):
 
 
 GROUPS = st.lists(st.fixed_dictionaries({"reward": SCORES, "turns": st.lists(turns(), max_size=4)}), max_size=5)
-VARIANTS = [(name, {}) for name in METHODS]
+VARIANTS = [(name, {"turn": 2} if name == "critical-state" else {}) for name in METHODS]
 VARIANTS += [("turnsight", each) for each in ({"level": "token"}, {"group_normalise": False}, {"base": "tcpo"})]
 VARIANTS += [("tcpo", {"lenses": each}) for each in ("raw", "retrospective", "hindsight")]
 
