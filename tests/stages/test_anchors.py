@@ -367,9 +367,10 @@ def test_a_key_goes_only_to_the_teacher_that_names_it_and_into_no_record(taught,
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gate: marker-gate")
     audit(taught("plain"))
     assert "marker" not in json.dumps(teacher.headers)
-    teacher.script = lambda form, nth: (400, {"error": "bad marker-MY_KEY"}) if form == "Replacement" else None
+    teacher.script = lambda form, nth: (400, {"error": "bad marker-MY_KEY"}) if (form, nth) == ("Choice", 8) else None
     audit(taught("keyed", anchor__teachers=json.dumps([teacher.config | {"key_variable": "MY_KEY"}])))
     assert teacher.headers[-1]["authorization"] == "Bearer marker-MY_KEY"
+    assert "bad ***" in (tmp_path / "keyed/artifacts/audit/proposals.json").read_text()
     assert not any(b"marker-" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
