@@ -23,12 +23,14 @@ VAULT |= {"sft": "{steps: 40, tasks: 4, learning_rate: 4e-3}", "rollout__tempera
 
 @pytest.fixture
 def smollm():
-    launch = Launch(Needs(4096, 8, "float32"), 0, False, False, ["--no-skip-tokenizer-init"])
+    compact = '{"backend": "xgrammar", "disable_any_whitespace": true}'  # or so small a model pads its JSON for ever
+    arguments = ["--no-skip-tokenizer-init", "--structured-outputs-config", compact]
+    launch = Launch(Needs(4096, 8, "float32"), 0, False, False, arguments)
     server = Server(SMOLLM, launch, "127.0.0.1", [])
     try:
         until(lambda: server.last_words() or requests.get(f"{server.url}/health", timeout=5).ok, 300)
         assert server.last_words() is None
-        yield {"url": f"{server.url}/v1", "model": SMOLLM, "request": {"temperature": 0, "repetition_penalty": 1.3}}
+        yield {"url": f"{server.url}/v1", "model": SMOLLM, "request": {"temperature": 0, "frequency_penalty": 0.5}}
     finally:
         server.stop()
 
