@@ -19,7 +19,7 @@ MINIMAL = "model: m\nenv: {name: orders}\n"
         ("train.group_size=3", "did you mean rollout.group_size?"),
         ("lora.rnak=3", "did you mean lora.rank?"),
         ("rollout.top_p=0.9", "unknown key rollout.top_p"),
-        ("train.steps=0", "train.steps: Input should be greater than or equal to 1, but is 0"),
+        ("train.steps=0", "train.steps: should be at least 1, but is 0"),
         ("train.steps=yes", "train.steps: should be a number, but is True"),
         ("train.kl=.nan", "train.kl: Input should be"),
         ("train.kl=0,1", "but is '0,1'"),
@@ -81,6 +81,6 @@ def test_the_manual_lists_every_key_with_its_default():
 
 @pytest.mark.parametrize("path", sorted(Path(turncredit.__file__).with_name("recipes").iterdir()), ids=lambda p: p.stem)
 def test_every_recipe_fits_its_method_and_its_environment(path):
-    config = load_config(path.stem)
+    config = load_config(path.stem, ["env.name=orders"] * (path.stem == "paper-toolanchor"))  # its tools are the user's
     check_fit(config, make_driver(config.env))
     assert config.method == path.stem.partition("-")[2] or "-" not in path.stem

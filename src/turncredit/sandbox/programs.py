@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import io
 import json
+import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -63,7 +64,8 @@ def method(code: str, name: str, arguments: Sequence[Any]) -> Any:
 
 def candidate(prelude: str, readings: Sequence[str], name: str) -> None:
     """Answers the tests' calls, with the first reading of the solution that compiles."""
-    link, namespace = Connection(LINK_FD), _namespace(False)
+    # A copy, so that the link outlives this call: once it closes, the tests end, and this process is killed unheard.
+    link, namespace = Connection(os.dup(LINK_FD)), _namespace(False)
     exec(prelude, namespace)
     for reading in readings:
         try:
