@@ -110,10 +110,11 @@ def test_the_pipeline_teaches_a_tool_that_rl_alone_would_never_try(model, tmp_pa
     assert "teachers: scripted" in (tmp_path / "report.html").read_text()
 
 
-def test_with_no_surviving_anchor_the_run_says_so_and_skips_sft(model, teacher, tmp_path):
+def test_with_no_surviving_anchor_the_run_says_so_and_skips_sft(taught, teacher):
     teacher.script = lambda form, nth: unlock('{"code": 1}') if form == "Replacement" else None
-    changes = METHOD | {"anchor__teachers": json.dumps([teacher.config])}
-    summary = whole_pipeline(tmp_path, model, **changes)
+    run = taught()
+    audit(run), verify(run), anchor_sft(run), evaluate_roles(run, "baseline", "anchored")
+    summary = finish(run)
     assert summary["anchors"]["note"].endswith("0 solved -> 0 attributed; no anchor survived, so SFT is skipped")
     assert summary["anchors"]["rejections"] == {"solved": {"the student still fails": 8}}
     assert (
