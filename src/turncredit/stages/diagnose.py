@@ -56,6 +56,7 @@ def with_turn(run: Run) -> Config:
 
 def _diagnose(run: Run, artifact: Path) -> Record:
     from turncredit.stages.agent import Agent
+    from turncredit.stages.progress import task_seed
 
     method = cast(CriticalState, make_method(run.config))
     with run.store.fetch("rollout") as batch:
@@ -68,7 +69,7 @@ def _diagnose(run: Run, artifact: Path) -> Record:
             f"credit.options.turn is {method.fork_at}, and the first batch has only {', '.join(names)}"
         )
     with Agent(run.start, run.config) as agent:
-        tasks = TaskStream(run.tasks("training"), derive_seed(run.config.seed, "tasks", "diagnose"))
+        tasks = TaskStream(run.tasks("training"), task_seed(run, "diagnose"))
         sampler = NestedSampler(agent, tasks, method)
         findings = diagnosis.diagnose(names, sampler, method)
     write_forest(Forest(sampler.groups), artifact / EPISODES)

@@ -32,9 +32,11 @@ def evaluate(run: Run, role: str, shards: Sequence[str]) -> Record:
 
 
 def _model(run: Run, role: str) -> str:
-    models = {"baseline": run.start, "champion": run.champion, "anchored": run.anchored, "final": run.trained}
+    models = {"baseline": run.start, "champion": run.champion, "final": run.trained}
+    if role == "anchored":  # which reads the store
+        return run.anchored
     if role not in models:
-        raise TurncreditError(f"the role to evaluate is one of {', '.join(models)}, and not {role!r}")
+        raise TurncreditError(f"the role to evaluate is one of baseline, champion, anchored, final, and not {role!r}")
     return models[role]
 
 
@@ -64,6 +66,7 @@ def _play(run: Run, role: str, shard: Shard, artifact: Path) -> Record:
 def _merge(run: Run, role: str, shards: Sequence[str], artifact: Path) -> Record:
     stage = f"evaluate-{role}"
     seconds = sum(record["seconds"] for record in shard_records(run, stage, shards))
+    watched = new_tools(run)
 
     def result(side: str) -> Record:
         forest, _ = merge(run, stage, shards, _file(side))
@@ -71,7 +74,7 @@ def _merge(run: Run, role: str, shards: Sequence[str], artifact: Path) -> Record
             run.store.delete(f"shards/{stage}")  # so that a resumed run plays them again
             raise TurncreditError(failure)
         write_forest(forest, artifact / _file(side))
-        found: Record = {"metrics": describe(forest, new_tools(run)), "outcomes": _outcomes(forest)}
+        found: Record = {"metrics": describe(forest, watched), "outcomes": _outcomes(forest)}
         if side == "held_out" and (by := run.facts.get("split_by")):
             found["families"] = np.unique([family(g.task, by) for g in forest.groups], return_inverse=True)[1].tolist()
         return found
