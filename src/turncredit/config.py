@@ -54,6 +54,7 @@ class JudgeConfig(Section):
 class EnvConfig(Section):
     name: Text
     data: Text | None = None
+    benchmark: Text | None = None
     columns: dict[Text, Text] = {}
     only: dict[Text, list[JsonValue]] = {}
     split_by: Text | None = None
@@ -76,6 +77,7 @@ class RolloutConfig(Section):
     max_reply_tokens: Count = 1024
     max_context_tokens: Count = 8192
     template_options: dict[str, JsonValue] = {}
+    calls: Literal["native", "code"] = "native"
     refill_rounds: Whole = 0
     max_error_share: Share = 0.25
     concurrency: Count = 256
@@ -188,6 +190,17 @@ class LoraConfig(Section):
     targets: Literal["all-linear"] | list[Text] = "all-linear"
 
 
+class VisionConfig(Section):
+    processor: dict[str, JsonValue] = {}
+    train: bool = False
+
+
+class ScreenConfig(Section):
+    sft: bool = False
+    rl: bool = False
+    samples: Count = 8
+
+
 class EvaluateConfig(Section):
     tasks: Count = 200
     temperature: Amount = 0.0
@@ -224,6 +237,8 @@ class Config(Section):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     resume_from: Text | None = None
     lora: LoraConfig | None = None
+    vision: VisionConfig = VisionConfig()
+    screen: ScreenConfig = ScreenConfig()
     sft: SftConfig = SftConfig()
     anchor: AnchorConfig = AnchorConfig()
     rollout: RolloutConfig = RolloutConfig()

@@ -12,6 +12,7 @@ METHODS = {
     "grpo": "turncredit.credit.grpo:Grpo",
     "turnsight": "turncredit.credit.turnsight:TurnSight",
     "tcpo": "turncredit.credit.tcpo:Tcpo",
+    "taco": "turncredit.credit.taco:Taco",
     "critical-state": "turncredit.credit.critical_state:CriticalState",
     "toolanchor": "turncredit.credit.toolanchor:ToolAnchor",
     "matchtir": "turncredit.credit.matchtir:MatchTir",
@@ -19,7 +20,7 @@ METHODS = {
     "gigpo": "turncredit.credit.gigpo:GiGpo",
     "rlsd": "turncredit.credit.rlsd:Rlsd",
 }
-SCORED = ("turnsight", "tcpo")  # each has a pipeline of its own, whose `score` stage credits the first batch
+SCORED = ("turnsight", "tcpo", "taco")  # each has a pipeline of its own, whose `score` stage credits the first batch
 STAGED = ("critical-state", "toolanchor")  # each runs only in its own, whose stages use that batch up before RL
 
 

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, cast
 import numpy as np
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from turncredit.credit.base import NORMALISERS, Method
+from turncredit.credit.base import NORMALISERS, Method, Normalise
 from turncredit.credit.catalog import build_method
 from turncredit.credit.matchtir import turn_rewards
+from turncredit.credit.taco import Taco
 from turncredit.episodes.forest import Call, Episode, Turn
 from turncredit.errors import TurncreditError
 
@@ -42,6 +43,8 @@ class _Turn(_Row):
 
 class _Episode(_Row):
     reward: Number | None = None
+    probe_before: Literal[-1, 0, 1] | None = None
+    probe_after: Literal[-1, 0, 1] | None = None
     turns: list[_Turn]
 
 
@@ -74,6 +77,8 @@ def credit_group(method: Method, group: Mapping[str, Any], normalise: str = "std
     if normalise not in NORMALISERS:
         raise TurncreditError(f"normalise is mean or std, and not {normalise!r}")
     kept = dict(_episodes(given, method.reads))
+    if isinstance(method, Taco):
+        return _taco(method, given, kept, NORMALISERS[normalise])
     channels = method.assign(list(kept.values()), NORMALISERS[normalise]) if kept else []
     rows: list[list[Any]] = [[0.0] * len(each.turns) for each in given.episodes]
     for channel in channels:
@@ -90,6 +95,22 @@ def credit_group(method: Method, group: Mapping[str, Any], normalise: str = "std
             for row, episode in zip(rows, given.episodes, strict=True)
         ]
     return result
+
+
+def _taco(method: Taco, given: _Group, kept: Mapping[int, Episode], normalise: Normalise) -> dict[str, Any]:
+    """Its channels stay apart, since each is clipped alone, and only the trainer knows which tokens a mask covers."""
+    for place, episode in kept.items():
+        probes = given.episodes[place].model_dump(include={"probe_before", "probe_after"}, exclude_none=True)
+        if len(probes) == 1 or not episode.turns:
+            raise TurncreditError(f"episodes.{place} needs a turn, and both probes or, if it made no call, neither")
+        episode.turns[0].evidence |= probes
+    found = dict(zip(kept, zip(*method.advantages(list(kept.values()), normalise), strict=True), strict=True))
+    rows = [(*found.get(place, (0, 0, (0, 0, 0))), len(each.turns)) for place, each in enumerate(given.episodes)]
+    return {
+        "advantages": [[float(outcome)] * turns for outcome, _, _, turns in rows],
+        "tool_advantages": [[float(tool)] * turns for _, tool, _, turns in rows],
+        "masks": [list(mask) for _, _, mask, _ in rows],
+    }
 
 
 def _episodes(group: _Group, reads: Sequence[str]) -> Iterator[tuple[int, Episode]]:

@@ -1,7 +1,7 @@
 """Environments: the tools, the task and the reward."""
 
 from turncredit.envs.attempt import Attempt, Step, exact
-from turncredit.envs.base import Environment, Outcome, Result
+from turncredit.envs.base import Environment, Outcome, Reasoned, Result
 from turncredit.envs.outages import Unavailable
 from turncredit.envs.prompted import Prompted, State
 from turncredit.envs.tools import ToolError, tool
@@ -15,6 +15,8 @@ ENVIRONMENTS = {
     "orders-miss-param": "turncredit.envs.missing_orders:MissingOrder",
     "orders-new-tool": "turncredit.envs.new_tool_orders:NewToolOrders",
     "prompts": "turncredit.envs.prompted:Prompted",
+    "image-code": "turncredit.envs.image_code:ImageCode",
+    "corners": "turncredit.envs.corners:Corners",
     "mcp": "turncredit.envs.mcp:Mcp",
     "bfcl": "turncredit.envs.benchmarks.bfcl:Bfcl",
     "ftrl": "turncredit.envs.benchmarks.ftrl:Ftrl",
@@ -33,6 +35,7 @@ __all__ = [
     "Message",
     "Outcome",
     "Prompted",
+    "Reasoned",
     "Result",
     "State",
     "Step",

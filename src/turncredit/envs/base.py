@@ -42,6 +42,14 @@ class Result:
         return cls(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
 
 
+@dataclass(frozen=True)
+class Reasoned:
+    """A demonstration's reply, after a thought."""
+
+    thought: str
+    reply: str | Sequence[Call]
+
+
 class Environment(ABC):
     """One episode's world. It is made as `cls(task, **env.options)`, and any of its steps may be `async`."""
 
@@ -138,7 +146,7 @@ class Environment(ABC):
         """For ToolAnchor, in place of a model: the best next reply, from what the student could see and no more."""
         raise NotImplementedError
 
-    def demonstrate(self, random: Random) -> str | Sequence[Call]:
+    def demonstrate(self, random: Random) -> str | Sequence[Call] | Reasoned:
         """The next reply of a warm-start demonstration: an answer, or calls."""
         raise NotImplementedError
 

@@ -1,12 +1,14 @@
 """Turns rows into tasks: maps their columns, finds their keys, and checks their fields."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from turncredit.envs.pictures import COLUMNS, take_images
 from turncredit.envs.rows import Row, data_files, read_rows
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
@@ -20,6 +22,7 @@ class Fields(BaseModel):
     """What an environment needs of each task. Other fields are kept as they are."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+    has_images: ClassVar[bool] = False  # whether a row's images go to `Task.images`
 
 
 def named(*names: str, **options: Any) -> Any:
@@ -27,29 +30,39 @@ def named(*names: str, **options: Any) -> Any:
     return Field(validation_alias=AliasChoices(*names), **options)
 
 
-def content_key(data: Row) -> str:
-    return digest(data)[:20]
+def content_key(task: Task) -> str:
+    return digest(task.content)[:20]
 
 
 def read_tasks(path: Path, columns: Mapping[str, str] = {}, model: type[BaseModel] | None = None) -> Iterator[Task]:
-    """`columns` gives, for a field, the column that holds it. A file with no keys has its tasks named by content."""
-    known = {"key", *(("stratum", "answer", *_names(model)) if model else ())}
+    """`columns` gives, for a field, the column that holds it."""
     for file in data_files(path):
-        keyed = None
-        for where, row in read_rows(file):
-            row = _mapped(row, columns, where) if columns else row
-            for name in [name for name in row if name not in known and name.lower() in known - row.keys()]:
-                row[name.lower()] = row.pop(name)
-            keyed = "key" in row if keyed is None else keyed
-            if keyed != ("key" in row):
-                raise TurncreditError(f'{where} has {"no" if keyed else "a"} "key", unlike the first row')
-            key, stratum = row.get("key"), row.get("stratum")
-            if keyed and (type(key) not in (str, int) or key == ""):
-                raise TurncreditError(f'{where} must be an object whose "key" is text or a whole number')
-            data = row | checked(row, model, where) if model else row
-            for name in ("key", "stratum", columns.get("key", "")):  # or no two tasks could ever be found equal
-                data.pop(name, None)
-            yield Task(str(key) if keyed else content_key(data), data, "" if stratum is None else str(stratum), where)
+        yield from tasks_of(read_rows(file), file.parent, columns, model)
+
+
+def tasks_of(
+    rows: Iterable[tuple[str, Row]], folder: Path, columns: Mapping[str, str], model: type[BaseModel] | None
+) -> Iterator[Task]:
+    """One file's. If it has no keys, its tasks are named by content."""
+    pictured = COLUMNS if getattr(model, "has_images", False) else ()
+    known, keyed = {"key", *pictured, *(("stratum", "answer", *_names(model)) if model else ())}, None
+    for where, row in rows:
+        row = _mapped(row, columns, where) if columns else row
+        for name in [name for name in row if name not in known and name.lower() in known - row.keys()]:
+            row[name.lower()] = row.pop(name)
+        keyed = "key" in row if keyed is None else keyed
+        if keyed != ("key" in row):
+            raise TurncreditError(f'{where} has {"no" if keyed else "a"} "key", unlike the first row')
+        key, stratum = row.get("key"), row.get("stratum")
+        if keyed and (type(key) not in (str, int) or key == ""):
+            raise TurncreditError(f'{where} must be an object whose "key" is text or a whole number')
+        images = take_images(row, folder, where) if pictured else ()
+        data = row | checked(row, model, where) if model else row
+        # Or no two tasks could ever be found equal.
+        for name in ("key", "stratum", *(columns.get(field, "") for field in ("key", *pictured))):
+            data.pop(name, None)
+        task = Task(str(key), data, "" if stratum is None else str(stratum), where, images)
+        yield task if keyed else replace(task, key=content_key(task))
 
 
 def _names(model: type[BaseModel]) -> Iterator[str]:

@@ -3,13 +3,16 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from turncredit.envs.columns import Fields, FromJson, named
+from turncredit.envs.pictures import SLOT
 from turncredit.envs.tools import Schema, wrapped
-from turncredit.episodes.forest import Call, Message, Task
+from turncredit.episodes.forest import Call, Image, Message, Task
+from turncredit.errors import TurncreditError
 
 _TEXT_PARTS = {"text", "input_text", "output_text"}
 _PARTS = _TEXT_PARTS | {"image_url", "input_image", "input_audio", "refusal", "reasoning", "thinking", "tool_use"}
@@ -22,16 +25,40 @@ def _text(content: Any) -> Any:
     kinds = (
         {str(each.get("type")) for each in content if isinstance(each, dict)} if isinstance(content, list) else set()
     )
+    if SLOT in (content if kinds else ()):
+        return _text([each for each in content if each != SLOT] or "")
     if not kinds & _PARTS:
         return json.dumps(content, ensure_ascii=False)
     if not kinds <= _TEXT_PARTS or not all(
         isinstance(each, dict) and isinstance(each.get("text"), str) for each in content
     ):
-        raise ValueError("only parts of text can be read")
+        raise ValueError("only parts of text and images can be read")
     return "".join(part["text"] for part in content)
 
 
 Content = Annotated[str, BeforeValidator(_text)]
+
+
+class Said(BaseModel):
+    """A message, and how many of its row's images it holds."""
+
+    content: Content = ""
+    images: Annotated[int, Field(ge=0, exclude_if=lambda count: not count)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_slots(cls, said: Any) -> Any:
+        content = said.get("content") if isinstance(said, dict) else None
+        return said | {"images": content.count(SLOT)} if isinstance(content, list) else said
+
+
+def deal_images(roles: Sequence[str], counts: Sequence[int], images: Sequence[Image]) -> list[tuple[Image, ...]]:
+    """Each message's. Those that have no slot go to the first user message."""
+    counts, remaining = list(counts), iter(images)
+    if (loose := len(images) - sum(counts)) < 0:
+        raise TurncreditError(f"the messages have places for {sum(counts)} images, and there are {len(images)}")
+    counts[roles.index("user") if "user" in roles else 0] += loose
+    return [tuple(islice(remaining, count)) for count in counts]
 
 
 class _Function(BaseModel):
@@ -53,14 +80,14 @@ def read_calls(given: Any) -> list[Call]:
     return [Call(each.name, each.arguments) for each in functions]
 
 
-class _Entry(BaseModel):
+class _Entry(Said):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Content = ""
     reasoning_content: Content = named("reasoning_content", "reasoning", default="")
     tool_calls: list[_ToolCall] | None = None
     tool_call_id: str | None = None
     function_call: None = None  # the old form, whose calls would otherwise go unread
     weight: Literal[0, 1] | None = None
+    _pictures: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +102,7 @@ class Shown:
 
 
 class Conversation(Fields):
+    has_images = True
     messages: Annotated[list[_Entry], FromJson] = Field(min_length=2)
     tools: Annotated[list[Schema] | None, FromJson, BeforeValidator(lambda value: None if value == "" else value)] = (
         None
@@ -82,7 +110,11 @@ class Conversation(Fields):
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        return cls.model_validate(task.data)
+        self = cls.model_validate(task.data)
+        roles, counts = zip(*((entry.role, entry.images) for entry in self.messages), strict=True)
+        for entry, images in zip(self.messages, deal_images(roles, counts, task.images), strict=True):
+            entry._pictures = images
+        return self
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
@@ -101,6 +133,8 @@ class Conversation(Fields):
         for place, entry in enumerate(self.messages):
             if entry.role == "assistant":
                 asked = entry.tool_calls or []
+                if entry.images:
+                    raise ValueError(f"message {place + 1} is the assistant's, and holds an image")
                 if not (asked or entry.content.strip() or entry.weight == 0):
                     raise ValueError(f"message {place + 1} has neither content nor tool_calls")
                 calls = [Call(each.function.name, each.function.arguments) for each in asked]
@@ -120,7 +154,7 @@ class Conversation(Fields):
                 raise ValueError(f"the results after message {start} have other ids than its calls")
             results.sort(key=lambda result: ids.index(result.tool_call_id))
         yield from (
-            Message("tool", r.content, name=call.function.name) for call, r in zip(calls, results, strict=False)
+            Message("tool", r.content, r._pictures, call.function.name) for call, r in zip(calls, results, strict=False)
         )
         for entry in (entry for entry in heard if entry.role != "tool"):
-            yield Message("user" if entry.role == "user" else "system", entry.content)
+            yield Message("user" if entry.role == "user" else "system", entry.content, entry._pictures)

@@ -18,7 +18,8 @@ from turncredit.envs.outages import EnvironmentFailure, is_outage, is_safe_to_re
 from turncredit.envs.pace import Pace
 from turncredit.envs.tools import ToolError, check_schemas
 from turncredit.envs.worker import Worker
-from turncredit.episodes.forest import CANDIDATE, Call, Message, Task
+from turncredit.episodes.forest import CANDIDATE, Call, Image, Message, Task
+from turncredit.episodes.images import ImageError, plain
 from turncredit.errors import one_line
 from turncredit.sandbox import SandboxError
 
@@ -86,8 +87,8 @@ class Instance:
         opening = await self.run("start", env.start)
         if not (isinstance(opening, Sequence) and opening and all(isinstance(each, Message) for each in opening)):
             raise EnvironmentFailure("start must return a list of Message objects")
-        self.attempt = replace(self.attempt, opening=tuple(opening))
-        return list(opening), tools
+        self.attempt = replace(self.attempt, opening=tuple(self._said(each, "start") for each in opening))
+        return list(self.attempt.opening), tools
 
     async def saved(self) -> Attempt:
         """The episode as it stands, for any number of instances to go on from."""
@@ -115,6 +116,7 @@ class Instance:
             if not isinstance(message, str | Message | None):
                 raise EnvironmentFailure(f"respond must return text, a Message or None, not {type(message).__name__}")
             heard = [] if message is None else [Message("user", message) if isinstance(message, str) else message]
+            heard = [self._said(each, "respond") for each in heard]
         self.attempt = replace(self.attempt, steps=(*self.attempt.steps, Step(answer, calls, heard)))
         return heard
 
@@ -172,6 +174,17 @@ class Instance:
         env = await self.run("fork", attempt.env.fork)
         return replace(attempt, env=env, task=getattr(env, "task", attempt.task))
 
+    def _said(self, message: Message, step: str) -> Message:
+        try:
+            return replace(message, images=self._plain(message.images, step)) if message.images else message
+        except ImageError as error:
+            raise EnvironmentFailure(str(error)) from None
+
+    def _plain(self, images: Iterable[Image], source: str) -> tuple[Image, ...]:
+        """The task's own were made so when it was read."""
+        own = self.attempt.task.images
+        return tuple(each if each in own else plain(each, f"image {n} of {source}") for n, each in enumerate(images, 1))
+
     async def _call(self, call: Call) -> Message:
         try:
             call.invalid = call.invalid or self.env.check_call(call)
@@ -183,10 +196,11 @@ class Instance:
         try:
             value = await self._retrying(f"tool {call.name}", lambda: self.env.call(copy.deepcopy(call)), pace)
             result = Result.of(value)
-            return Message("tool", result.text, tuple(result.images), call.name)
+            return Message("tool", result.text, self._plain(result.images, call.name), call.name)
         except EnvironmentFailure:
             raise
         except ToolError as refusal:
+            call.refused = True
             return Message("tool", f"Error: {refusal}", name=call.name)
         except Exception as error:
             # The model's arguments may be the cause, so the episode keeps its place in the group.

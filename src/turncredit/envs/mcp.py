@@ -35,6 +35,7 @@ class Options(Section):
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     variables: list[Text] = []
     system: str | None = None
+    show_images: bool = True
     tools: list[Text] | None = None
     allow: list[Text] = []
     dry_run: list[Text] = []
@@ -135,7 +136,7 @@ class Mcp(Prompted):
         return cls.variant(options=checked, forking=checked.forking, max_episodes=most, _shared={})
 
     def __init__(self, task: Task, **options: Any) -> None:
-        super().__init__(task, self.options.system)
+        super().__init__(task, self.options.system, self.options.show_images)
         self._offered: list[Schema] = []
         self._reading: set[str] = set()
         self.withheld: list[str] = []

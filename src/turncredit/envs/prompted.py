@@ -2,13 +2,14 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, field_validator
 
 from turncredit.envs.base import Environment
 from turncredit.envs.columns import Fields, named
-from turncredit.envs.conversations import Content
+from turncredit.envs.conversations import Said, deal_images
 from turncredit.episodes.forest import Message, Task
 
 
@@ -16,13 +17,13 @@ class State(dict[str, Any]):
     """One episode's own. A tool function gets it through a parameter of this type, which the model is not shown."""
 
 
-class _Said(BaseModel):
+class _Said(Said):
     role: Literal["system", "user"]
-    content: Content
 
 
 class Prompt(Fields):
-    prompt: str | list[dict[str, str]] = named("prompt", "question", "problem", "messages")
+    has_images = True
+    prompt: str | list[dict[str, Any]] = named("prompt", "question", "problem", "messages")
 
     @field_validator("prompt", mode="before")
     @classmethod
@@ -31,7 +32,9 @@ class Prompt(Fields):
             prompt = json.loads(prompt)
         if isinstance(prompt, list):
             prompt = [_Said.model_validate(each).model_dump() for each in prompt]
-        last = prompt[-1]["content"] if prompt and isinstance(prompt, list) else prompt
+        last = (
+            (prompt[-1]["content"] or prompt[-1].get("images", "")) if prompt and isinstance(prompt, list) else prompt
+        )
         if type(last) not in (str, int, float) or not str(last).strip():
             raise ValueError("it must be text or a list of messages, and not be empty")
         return prompt
@@ -39,18 +42,24 @@ class Prompt(Fields):
 
 def prompt_of(task: Task) -> list[Message]:
     prompt = task.data["prompt"]
-    return [Message("user", prompt)] if isinstance(prompt, str) else [Message(m["role"], m["content"]) for m in prompt]
+    said: list[Any] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    dealt = deal_images([each["role"] for each in said], [each.get("images", 0) for each in said], task.images)
+    return [Message(each["role"], each["content"], images) for each, images in zip(said, dealt, strict=True)]
 
 
 class Prompted(Environment):
     task_model: ClassVar[type[BaseModel]] = Prompt
     instructions: ClassVar[str] = ""  # follow the prompt
 
-    def __init__(self, task: Task, system: str | None = None) -> None:
+    def __init__(self, task: Task, system: str | None = None, show_images: bool = True) -> None:
+        """Without `show_images`, the task's are only named, for a model that reads them through tools."""
         super().__init__(task)
-        self.system, self.state = system, State()
+        self.system, self.show_images, self.state = system, show_images, State()
 
     def start(self) -> list[Message]:
         *earlier, last = prompt_of(self.task)
-        opening = [*earlier, Message(last.role, "\n\n".join(filter(None, [last.text, self.instructions])))]
+        count = 0 if self.show_images else len(self.task.images)
+        named = f"Attached: {', '.join(f'image {n + 1}' for n in range(count))}." if count else ""
+        opening = [*earlier, replace(last, text="\n\n".join(filter(None, [last.text, named, self.instructions])))]
+        opening = [replace(each, images=()) for each in opening] if count else opening
         return [Message("system", self.system), *opening] if self.system and opening[0].role != "system" else opening

@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
+from turncredit.episodes.images import SUFFIXES
 from turncredit.errors import TurncreditError, one_line
 
 MAX_ROW_CHARACTERS = 256_000_000  # a contest problem's tests can take a hundred million
@@ -21,11 +22,12 @@ Rows = Iterator[tuple[str, Any]]
 
 
 def data_files(path: Path) -> Iterator[Path]:
-    """A folder is read file by file, leaving out hidden names and markers such as `_SUCCESS`."""
+    """A folder is read file by file, leaving out images, hidden names and markers such as `_SUCCESS`."""
     if not path.is_dir():
         yield path
     for each in sorted(path.glob("[!._]*")):
-        yield from data_files(each)
+        if each.suffix.lower() not in SUFFIXES:
+            yield from data_files(each)
 
 
 def read_rows(path: Path) -> Iterator[tuple[str, Row]]:

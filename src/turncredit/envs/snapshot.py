@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self, overload
 
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from turncredit.envs.columns import content_key
 from turncredit.episodes.forest import Ints, Task
+from turncredit.episodes.images import plain
 from turncredit.errors import TurncreditError
 from turncredit.seeds import derive_seed
 
@@ -52,7 +54,7 @@ class TaskFile(Sequence[Task]):
             part._starts, part._ends = self._starts[place], self._ends[place]
             return part
         line, _, where = self._record(place).partition(b"\n")
-        return Task(**json.loads(line), where=where.decode())
+        return Task.of(json.loads(line), where.decode())
 
     def lines(self) -> Iterator[bytes]:
         return (self._record(place).partition(b"\n")[0] + b"\n" for place in range(len(self)))
@@ -80,6 +82,9 @@ def split(tasks: Iterable[Task], held_out: float, by: str | None = None) -> tupl
         for task in tasks:
             if not isinstance(task, Task):
                 raise TurncreditError(f"tasks() must give Task objects, and not {task!r:.80}")
+            if task.images:
+                images = (plain(each, f"{task.name}: image {n}") for n, each in enumerate(task.images, 1))
+                task = replace(task, images=tuple(images))
             edges.append(edges[-1] + file.write(_line(task) + task.where.encode(errors="replace")))
             keys.append(derive_seed("split", task.key))
             families.append(derive_seed("split", family(task, by)) if by else keys[-1])
@@ -104,7 +109,7 @@ def _repeats(tasks: TaskFile, keys: Ints) -> Ints:
     same = np.flatnonzero(np.diff(keys[order]) == 0)
     for place in same:
         first, second = tasks[int(order[place])], tasks[int(order[place + 1])]
-        if first.key != content_key(second.data):
+        if first.key != content_key(second):
             places = f" ({first.where} and {second.where})" if first.where else ""
             raise TurncreditError(f"two tasks have the key {first.key!r}{places}; keys must be unique")
     return order[same + 1]
@@ -112,8 +117,8 @@ def _repeats(tasks: TaskFile, keys: Ints) -> Ints:
 
 def _line(task: Task) -> bytes:
     try:
-        line = json.dumps(task.stored)
-        if json.loads(line) == task.stored:
+        line = json.dumps(stored := task.stored)
+        if json.loads(line) == stored:
             return f"{line}\n".encode()
     except (TypeError, ValueError, RecursionError):
         pass

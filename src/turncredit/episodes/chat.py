@@ -3,15 +3,21 @@
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from itertools import chain
+from typing import Any, Protocol, cast
 
-from turncredit.episodes.forest import Call, Label, Message, Span, Turn
+from turncredit.episodes.dialects import Dialect
+from turncredit.episodes.forest import Call, Image, Label, Message, Span, Turn, images_in
 from turncredit.episodes.template import BREAK, RESERVED, Hole, Template
 from turncredit.errors import TurncreditError
 
 _UNENCODABLE = re.compile(f"[{RESERVED}\ud800-\udfff]")
+_BLIND = (
+    "a task or a tool gave an image, and only SmolVLM, Idefics3 and Qwen-VL models can be shown one; "
+    "use one of those, or set env.options.show_images to false"
+)
 
 
 @dataclass(frozen=True)
@@ -22,18 +28,32 @@ class Parsed:
     spans: list[Span]
 
 
+class Speller(Protocol):
+    """What stands for an image in a model's prompt."""
+
+    placeholder: int  # which a chat template writes once for each
+
+    def spell(self, image: Image) -> Sequence[int]: ...
+
+
 class Chat:
     def __init__(
-        self, tokenizer: Any, stop_ids: Collection[int] = (), options: Mapping[str, Any] = {}, turns: int = 0
+        self,
+        tokenizer: Any,
+        stop_ids: Collection[int] = (),
+        options: Mapping[str, Any] = {},
+        turns: int = 0,
+        images: Speller | None = None,
+        dialect: Dialect | None = None,
     ) -> None:
         """`turns` is how many the episodes under way may hold. Each is in every later prompt, so its text is cached."""
-        self._tokenizer = tokenizer
-        self._template = Template(tokenizer, options)
+        self._tokenizer, self._images = tokenizer, images
+        self._template = Template(tokenizer, options, dialect)
         self.dialect = self._template.dialect
         self.foreign_calls = self._template.foreign_calls  # it has a call syntax, but none of our dialects
         cached = lru_cache(maxsize=4096 + 2 * turns)
         self._encode = cached(self._encode_pieces)
-        self._inert_message = cached(self._make_inert)
+        self._inert_text = cached(self._inert)
 
         added = {token.content: (index, token.special) for index, token in tokenizer.added_tokens_decoder.items()}
         markup = str(tokenizer.chat_template) + "".join(self.dialect.think + self.dialect.tags)
@@ -47,6 +67,8 @@ class Chat:
 
     def prompt(self, opening: Sequence[Message], tools: Sequence[dict[str, Any]], turns: Sequence[Turn]) -> list[int]:
         """The ids to sample the next reply after."""
+        if (images := list(images_in(opening, turns))) and not self._images:
+            raise TurncreditError(_BLIND)
         history: list[Message | Hole] = [*map(self._inert_message, opening)]
         for index, turn in enumerate(turns):
             opens = turn.text.lstrip().startswith(self.dialect.think[0])
@@ -59,11 +81,13 @@ class Chat:
                     ids.pop()  # the template's space before a reply, which the model writes itself
                 ids += turn.reply[0 if piece.reasons else _body_start(turn) :]
             else:
-                joining = self._encode(piece)
+                joining = self._with_images(self._encode(piece), images) if images else self._encode(piece)
                 # A reply that stopped has closed its own turn.
                 closed = ids and joining and {ids[-1], joining[0]} <= self.stop_ids
                 opens_results = closed and joining[0] in self._call_stops and joining[0] != ids[-1]
                 ids += joining[1:] if closed and not opens_results else joining
+        if images:
+            raise TurncreditError("model: its chat template leaves out an image that the conversation holds")
         return ids
 
     def parse(self, prompt: Sequence[int], reply: Sequence[int]) -> Parsed:
@@ -102,6 +126,20 @@ class Chat:
     def answer(self, turn: Turn) -> str:
         return self.parse(turn.prompt(), turn.reply).answer
 
+    def lead_in(self, turn: Turn, header: str) -> tuple[int, str]:
+        """The count of ids to keep, and the text to add, for a reply to answer under `header` after its reasoning.
+
+        That is in place of its first call, or else of its own answer.
+        """
+        blocks = list(self._blocks(turn.text, self._opens_reasoning(turn.prompt())))
+        reasoned = blocks[-1][1] if blocks else 0
+        place = next((start for start, _, call in blocks if call), max(turn.text.rfind(header), reasoned))
+        keep = self._token_at(turn.reply, place)
+        keep -= len(self.decode(turn.reply[:keep])) > place  # a token may run on into the call
+        closer = self.dialect.think[1]
+        unclosed = blocks and not turn.calls and closer not in turn.text[blocks[-1][0] :]
+        return keep, turn.text[len(self.decode(turn.reply[:keep])) : place] + closer * bool(unclosed) + header
+
     def label(self, turn: Turn, prompt: Sequence[int]) -> str:
         """Fills in what the turn's reply says, and returns its answer."""
         parsed = self.parse(prompt, turn.reply)
@@ -129,7 +167,8 @@ class Chat:
 
     def can_reason(self, prompt: Sequence[int]) -> bool:
         closed = self.dialect.think[1] in self.decode(prompt[-8:])
-        return self._opens_reasoning(prompt) or (self._template.takes_reasoning and not closed)
+        takes = self._template.takes_reasoning or self.dialect.reasons
+        return self._opens_reasoning(prompt) or (takes and not closed)
 
     def encode(self, text: str) -> list[int]:
         """The ids of trusted text, such as a prefill, in which control tokens count."""
@@ -173,10 +212,14 @@ class Chat:
             ids += guarded[len(guard) :] if guarded[: len(guard)] == guard else encode(piece)
         return tuple(ids)
 
-    def _make_inert(self, message: Message) -> Message:
-        if message.images:
-            raise TurncreditError("the environment returned an image, and prompts cannot hold images yet")
-        return replace(message, text=self._inert(message.text), name=self._inert(message.name))
+    def _with_images(self, ids: Sequence[int], images: list[Image]) -> tuple[int, ...]:
+        """Takes as many from the front of `images` as there are placeholders."""
+        speller = cast(Speller, self._images)
+        spelt = (speller.spell(images.pop(0)) if token == speller.placeholder else [token] for token in ids)
+        return tuple(chain.from_iterable(spelt))
+
+    def _inert_message(self, message: Message) -> Message:
+        return Message(message.role, self._inert_text(message.text), message.images, self._inert_text(message.name))
 
     def _inert(self, value: Any) -> Any:
         """Marks a break inside each control token in outside text, so that it is tokenised as plain text."""

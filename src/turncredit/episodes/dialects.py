@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from turncredit.episodes.forest import Call
+from turncredit.errors import TurncreditError
 
 Found = tuple[int, int, Call]  # a call and its range of characters
+_PYTHON = "python", ["code"]
 
 
 class Dialect:
@@ -20,6 +22,12 @@ class Dialect:
     results_need_calls = False  # whether the template shows tool results only after a structured call
     takes_preface = True  # whether a call is still found after text
     thought_heading = "\n"
+    reasons = False  # whether replies reason even if the template has no place for that
+
+    def guide(self, tools: Sequence[dict[str, Any]]) -> str:
+        """For the system prompt, where the template does not describe the tools."""
+        listing = "\n".join(_dumps(tool["function"]) for tool in tools)
+        return f"Tools:\n{listing}\n\nTo use one, write:\n{self.write(Call('NAME', {'KEY': 'VALUE'}))}"
 
     def write(self, call: Call) -> str:
         return f"{self.tags[0]}\n{_dumps({'name': call.name, 'arguments': call.arguments})}\n{self.tags[1]}"
@@ -107,6 +115,29 @@ class Gemma(Dialect):
         parts[1::2] = map(json.dumps, parts[1::2])
         parts[::2] = [re.sub(r'(?<=[{,])\s*([^\s{}\[\],:"]+)\s*:', r'"\1":', part) for part in parts[::2]]
         return match[1], _JSON.decode("".join(parts))
+
+
+class Code(Dialect):
+    """Think, Code, Answer: Python between `<code>` tags is a call to the tool `python`, and needs no escaping."""
+
+    tags = ("<code>", "</code>")
+    reasons = True
+
+    def guide(self, tools: Sequence[dict[str, Any]]) -> str:
+        functions = [tool["function"] for tool in tools]
+        if [(each["name"], [*each.get("parameters", {}).get("properties", ())]) for each in functions] != [_PYTHON]:
+            raise TurncreditError("rollout.calls is code, so the environment's only tool must be python(code)")
+        return f"{functions[0].get('description', '')} Write it between {self.tags[0]} and {self.tags[1]}.".strip()
+
+    def write(self, call: Call) -> str:
+        return f"{self.tags[0]}\n{call.arguments.get('code', '')}\n{self.tags[1]}"
+
+    def _closer(self, text: str, inside: int) -> int:
+        return text.find(self.tags[1], inside)
+
+    def _read(self, body: str) -> tuple[object, object]:
+        fenced = re.fullmatch(r"```\w*\n(.*?)\s*```", body, re.DOTALL)
+        return _PYTHON[0], {"code": fenced[1] if fenced else body}
 
 
 DIALECTS = (Dialect(), Llama(), Gemma())

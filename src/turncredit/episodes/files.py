@@ -6,13 +6,14 @@ import json
 import zlib
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from turncredit.episodes.forest import Call, Episode, Forest, Group, Image, Message, Span, Task, Turn
 from turncredit.errors import TurncreditError, one_line
 
-FORMAT = 2  # in 1, an episode had no metrics
+FORMAT = 3  # before 3, each group had a table of images to itself; in 1, an episode had no metrics
 EPISODES = "episodes.jsonl.gz"  # its name in a stage's artifact
 Row = dict[str, Any]
 Item = TypeVar("Item", bound=Hashable)
@@ -27,7 +28,9 @@ def write_forest(forest: Forest, path: Path) -> None:
     header = {"kind": "forest", "format": FORMAT, "groups": len(forest.groups), "fingerprint": forest.fingerprint}
     with gzip.open(path, "wt", encoding="utf-8", compresslevel=3) as file:
         file.write(json.dumps(header) + "\n")
-        file.writelines(json.dumps(_encode(group), separators=(",", ":")) + "\n" for group in forest.groups)
+        images: dict[Image, int] = {}
+        for group in forest.groups:
+            file.write(json.dumps(_encode(group, images), separators=(",", ":")) + "\n")
 
 
 def read_forest(path: Path) -> Forest:
@@ -35,7 +38,8 @@ def read_forest(path: Path) -> Forest:
         with gzip.open(path, "rt", encoding="utf-8") as file:
             header = json.loads(file.readline())
             check_format(path, header["format"], FORMAT)
-            groups = [_decode(json.loads(line)) for line in file]
+            images: list[Image] = []
+            groups = [_decode(json.loads(line), images if header["format"] > 2 else []) for line in file]
         if len(groups) != header["groups"]:
             raise ValueError(f"it holds {len(groups)} of {header['groups']} groups")
         return Forest(groups, header["fingerprint"])
@@ -47,11 +51,14 @@ def _number(table: dict[Item, int], items: Iterable[Item]) -> list[int]:
     return [table.setdefault(item, len(table)) for item in items]
 
 
-def _encode(group: Group) -> Row:
-    """Turns, contexts and images are each stored once, in a table, and referred to by position."""
+def _encode(group: Group, images: dict[Image, int]) -> Row:
+    """Turns, contexts and images are each stored once, in a table, and referred to by position.
+
+    The table of images is the whole file's, and a group adds those that no earlier one had.
+    """
     turns: dict[Turn, int] = {}
     contexts: dict[tuple[int, ...], int] = {}
-    images: dict[Image, int] = {}
+    known = len(images)
 
     def message(message: Message) -> Row:
         return vars(message) | {"images": _number(images, message.images)}
@@ -71,23 +78,23 @@ def _encode(group: Group) -> Row:
         }
 
     return {
-        "task": group.task.stored,
+        "task": replace(group.task, images=()).stored | {"images": _number(images, group.task.images)},
         "opening": [message(each) for each in group.opening],
         "tools": group.tools,
         "episodes": [episode(each) for each in group.episodes],
         "branches": [episode(each) for each in group.branches],
         "turns": [turn(each) for each in turns],
         "contexts": list(contexts),
-        "images": [base64.b64encode(image.data).decode() for image in images],
+        "images": [base64.b64encode(image.data).decode() for image in islice(images, known, None)],
     }
 
 
-def _decode(row: Row) -> Group:
-    images = [Image(base64.b64decode(data)) for data in row["images"]]
+def _decode(row: Row, images: list[Image]) -> Group:
+    images += [Image(base64.b64decode(data)) for data in row["images"]]
     turns: list[Turn] = []
 
     def pictures(stored: Row) -> Row:
-        return stored | {"images": tuple(images[index] for index in stored["images"])}
+        return stored | {"images": tuple(images[index] for index in stored.get("images", ()))}
 
     def episodes(rows: list[Row]) -> list[Episode]:
         return [replace(Episode(**stored), turns=[turns[index] for index in stored["turns"]]) for stored in rows]
@@ -102,4 +109,5 @@ def _decode(row: Row) -> Group:
         }
         turns.append(Turn(**pictures(stored) | linked))
     opening = [Message(**pictures(message)) for message in row["opening"]]
-    return Group(Task(**row["task"]), opening, row["tools"], episodes(row["episodes"]), episodes(row["branches"]))
+    task = Task(**pictures(row["task"]))
+    return Group(task, opening, row["tools"], episodes(row["episodes"]), episodes(row["branches"]))

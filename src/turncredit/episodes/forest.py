@@ -1,9 +1,11 @@
 """Episodes as a forest of turns. Episodes that branch from one another share the turns before the branch."""
 
+import base64
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -18,11 +20,29 @@ CANDIDATE = r"[A-Za-z][A-Za-z0-9_-]{0,39}"  # the name of a turn that might be t
 
 
 @dataclass(frozen=True)
+class Image:
+    data: bytes = field(repr=False)  # an encoded file, such as a PNG
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    def __deepcopy__(self, _: object) -> "Image":
+        return self  # with its digest, which every episode would otherwise compute again
+
+
+@dataclass(frozen=True)
 class Task:
     key: str  # decides the side of the held-out split, so it must never change
     data: dict[str, Any] = field(default_factory=dict)
     stratum: str = ""  # batches are balanced over strata
     where: str = field(default="", compare=False, repr=False)  # its file and line, until it is stored
+    images: tuple[Image, ...] = ()
+
+    @classmethod
+    def of(cls, stored: dict[str, Any], where: str = "") -> "Task":
+        images = tuple(Image(base64.b64decode(each)) for each in stored.get("images", ()))
+        return cls(stored["key"], stored["data"], stored["stratum"], where, images)
 
     @property
     def name(self) -> str:
@@ -30,16 +50,13 @@ class Task:
 
     @property
     def stored(self) -> dict[str, Any]:
-        return {"key": self.key, "data": self.data, "stratum": self.stratum}
+        images = {"images": [base64.b64encode(each.data).decode() for each in self.images]} if self.images else {}
+        return {"key": self.key, "data": self.data, **images, "stratum": self.stratum}
 
-
-@dataclass(frozen=True)
-class Image:
-    data: bytes = field(repr=False)  # an encoded file, such as a PNG
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.data).hexdigest()
+    @property
+    def content(self) -> Any:
+        """What sets the problem, as JSON."""
+        return [self.data, *(each.digest for each in self.images)] if self.images else self.data
 
 
 @dataclass(frozen=True)
@@ -63,6 +80,11 @@ class Call:
     arguments: dict[str, Any] = field(default_factory=dict)
     invalid: str | None = None  # why no tool ran
     failure: str | None = None  # what the tool raised, other than a refusal of its own
+    refused: bool = field(default=False, compare=False)  # whether the tool answered with an error of its own
+
+    @property
+    def worked(self) -> bool:
+        return not (self.invalid or self.failure or self.refused)
 
 
 @dataclass(frozen=True)
@@ -101,12 +123,14 @@ class Turn:
     evidence: dict[str, Any] = field(default_factory=dict)  # what a credit method gathered, as JSON values
 
     @classmethod
-    def after(cls, history: Sequence["Turn"], prompt: list[int], tokens: list[int]) -> "Turn":
+    def after(
+        cls, history: Sequence["Turn"], prompt: list[int], tokens: list[int], images: tuple[Image, ...] = ()
+    ) -> "Turn":
         """A teacher's turn, until a sampler says otherwise."""
         parent = history[-1] if history else None
         kept = shared_length(parent.path(), prompt) if parent else 0
         asked = parent.user_turn + any(message.role == "user" for message in parent.observations) if parent else 0
-        return cls(parent, kept, prompt[kept:], tokens, [], user_turn=asked, origin="teacher")
+        return cls(parent, kept, prompt[kept:], tokens, [], images=images, user_turn=asked, origin="teacher")
 
     @property
     def reply(self) -> list[int]:
@@ -197,7 +221,7 @@ class Fork:
 
     group: Group
     episode: Episode
-    turn: int
+    turn: int  # one past the last goes on from its observations
     count: int = 1
     keep: int = 0  # ids of that turn's reply to keep, to branch inside it
     prefill: str = ""  # text that follows them. If it ends in a stop token, it is a teacher's whole turn.
@@ -207,6 +231,13 @@ class Fork:
     greedy: bool = False
     origin: Origin = "counterfactual"
     reply: Sequence[int] = ()  # the ids of a whole reply, to play there in place of sampling one
+    max_tokens: int | None = None  # for each reply, if it is to be shorter than the rollout allows
+
+
+def images_in(opening: Sequence[Message], turns: Sequence[Turn]) -> tuple[Image, ...]:
+    """Those that the next reply's prompt holds, in order."""
+    heard = chain(opening, *(turn.observations for turn in turns))
+    return tuple(image for message in heard for image in message.images)
 
 
 def shared_length(a: Sequence[int] | Ints, b: Sequence[int] | Ints) -> int:

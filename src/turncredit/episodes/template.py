@@ -4,7 +4,6 @@ Replies are never given to the template as text, so it cannot trim or respell th
 describing tools or keeping reasoning, is found by rendering small probes.
 """
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,8 +18,8 @@ from turncredit.episodes.forest import Call, Message
 from turncredit.errors import TurncreditError
 
 # Unicode reserves these for a program's internal use. `Chat` removes them from outside text.
-BREAK, _REASONING, _BODY = "\ufdd0", "\ufdd1", "\ufdd2"
-RESERVED = BREAK + _REASONING + _BODY
+BREAK, _REASONING, _BODY, _IMAGE = "\ufdd0", "\ufdd1", "\ufdd2", "\ufdd3"
+RESERVED = BREAK + _REASONING + _BODY + _IMAGE
 
 # Some templates print today's date. A prompt must not change between two stages, or after a restart.
 _TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
@@ -49,7 +48,8 @@ class Hole:
 
 
 class Template:
-    def __init__(self, tokenizer: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, tokenizer: Any, options: Mapping[str, Any], dialect: Dialect | None = None) -> None:
+        """`dialect` takes the place of the model's own."""
         if not tokenizer.chat_template:
             raise TurncreditError(f"model: {tokenizer.name_or_path} has no chat template; use an instruct model")
         self._tokenizer = tokenizer
@@ -65,17 +65,17 @@ class Template:
         self.closer = answered.rpartition(_BODY)[2]
 
         called = self._probe([_USER, _calling(_CALL) | {"reasoning_content": _REASONING}], [_TOOL])
-        native = [dialect for dialect in DIALECTS if dialect.write(_CALL) in called and "A probe." in called]
+        native = [each for each in DIALECTS if each.write(_CALL) in called and "A probe." in called and not dialect]
         self.native_tools = bool(native)
-        self.foreign_calls = not native and "A probe." in self._probe([_USER], [_TOOL])
-        self.dialect: Dialect = (native or DIALECTS)[0]
+        self.foreign_calls = not (native or dialect) and "A probe." in self._probe([_USER], [_TOOL])
+        self.dialect: Dialect = dialect or (native or DIALECTS)[0]
         self.takes_reasoning = _REASONING in answered + called
 
     def render(self, history: Sequence[Message | Hole], tools: Sequence[Entry]) -> list[str | Hole]:
         """The prompt for the next reply, as text and holes in turn."""
         entries = [self._entry(item, following) for item, following in zip(history, [*history[1:], None], strict=True)]
         if not self.native_tools:
-            entries, tools = _spell_out_tools(entries, tools), []
+            entries, tools = _spell_out_tools(entries, self.dialect.guide(tools) if tools else ""), []
         if not self._takes_system:
             entries = _join_neighbours([e | {"role": "user"} if e["role"] == "system" else e for e in entries])
         try:
@@ -98,7 +98,7 @@ class Template:
     def _entry(self, item: Message | Hole, following: Message | Hole | None) -> Entry:
         if isinstance(item, Message):
             named = {"name": item.name, "tool_call_id": "result"} if item.role == "tool" else {}
-            return {"role": item.role, "content": item.text} | named
+            return {"role": item.role, "content": _IMAGE * len(item.images) + item.text} | named
         entry: Entry = {"role": "assistant", "content": _mark(item)}
         if self.dialect.results_need_calls and isinstance(following, Message) and following.role == "tool":
             entry = _calling(Call(_mark(item)))
@@ -109,8 +109,10 @@ class Template:
         return entry
 
     def _apply(self, entries: list[Entry], tools: Sequence[Entry], add_generation_prompt: bool = False) -> str:
-        if self._wants_parts:
-            entries = [entry | {"content": [{"type": "text", "text": entry["content"]}]} for entry in entries]
+        entries = [
+            entry | {"content": _parts(entry["content"])} if self._wants_parts or _IMAGE in entry["content"] else entry
+            for entry in entries
+        ]
         text: str = self._tokenizer.apply_chat_template(
             entries, tools=tools or None, tokenize=False, add_generation_prompt=add_generation_prompt, **self._options
         )
@@ -127,12 +129,17 @@ def _mark(hole: Hole) -> str:
     return f"{_BODY}{hole.index}{_BODY}"
 
 
+def _parts(content: str) -> list[Entry]:
+    pieces = [piece for piece in re.split(f"({_IMAGE})", content) if piece] or [""]
+    return [{"type": "image"} if piece == _IMAGE else {"type": "text", "text": piece} for piece in pieces]
+
+
 def _calling(call: Call) -> Entry:
     function = {"name": call.name, "arguments": call.arguments}
     return {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "id": "c", "function": function}]}
 
 
-def _spell_out_tools(entries: list[Entry], tools: Sequence[Entry]) -> list[Entry]:
+def _spell_out_tools(entries: list[Entry], guide: str) -> list[Entry]:
     """For a template with no tool support: tools go in the system prompt, and results come from the user."""
     entries = [
         {"role": "user", "content": f"<tool_response>\n{_quote(entry['content'])}\n</tool_response>"}
@@ -140,11 +147,8 @@ def _spell_out_tools(entries: list[Entry], tools: Sequence[Entry]) -> list[Entry
         else entry
         for entry in entries
     ]
-    if tools:
-        listing = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-        example = DIALECTS[0].write(Call("NAME", {"KEY": "VALUE"}))
-        guide = {"role": "system", "content": f"Tools:\n{listing}\n\nTo use one, write:\n{example}"}
-        entries.insert(int(entries[0]["role"] == "system"), guide)
+    if guide:
+        entries.insert(int(entries[0]["role"] == "system"), {"role": "system", "content": guide})
     return _join_neighbours(entries)
 
 

@@ -20,6 +20,7 @@ def describe(forest: Forest, new_tools: Collection[str] = ()) -> dict[str, float
         "truncated": _mean(episode.end in ("truncated", "context_full") for episode in episodes),
         "turns": len(turns) / len(episodes),
         "calls": len(calls) / len(episodes),
+        "call_rate": _mean(any(turn.calls for turn in episode.turns) for episode in episodes),
         "valid_calls": _mean(call.invalid is None for call in calls),
         "failed_calls": _mean(call.failure is not None for call in calls),
         "reply_tokens": _mean(len(turn.tokens) for turn in turns),

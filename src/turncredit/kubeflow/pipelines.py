@@ -14,6 +14,7 @@ TITLES = {
     "grpo": "GRPO",
     "turnsight": "TurnSight",
     "tcpo": "TCPO",
+    "taco": "TACO",
     "critical-state": "Critical-State RL",
     "toolanchor": "ToolAnchor",
 }

@@ -10,6 +10,7 @@ from turncredit.episodes.forest import Stop
 from turncredit.errors import TurncreditError
 from turncredit.sampling.sampler import Request
 from turncredit.training.head import Head
+from turncredit.training.vision import View
 
 
 class Draft:
@@ -18,6 +19,7 @@ class Draft:
         self.random = Random(request.seed)  # its own, so that its draws do not depend on the rest of the batch
         self.tokens: list[int] = []
         self.logprobs: list[float] = []
+        self.view: View | None = None  # of its prompt, if that has images
 
     @property
     def last(self) -> int:

@@ -16,6 +16,7 @@ from turncredit.sampling.draft import Draft, extend
 from turncredit.training.attention import SEGMENT_TOKENS, Segment, attend_segments
 from turncredit.training.decoder import Decoder
 from turncredit.training.packing import walk
+from turncredit.training.vision import View, Vision
 
 PREFILL_TOKENS = 1024  # in one forward pass
 # In pairs of a query and a key: what one more segment costs, and what fetching one more key costs.
@@ -28,10 +29,22 @@ class _Run:
 
     slots: Ints
     tokens: Sequence[int]
+    view: View | None  # of a prompt with images
 
     @property
     def depths(self) -> Ints:
         return np.arange(len(self.slots) - len(self.tokens), len(self.slots))
+
+    @property
+    def positions(self) -> Ints:
+        return self.view.positions_at(self.depths) if self.view else self.depths
+
+    def features(self, vision: Vision) -> Iterator[Tensor]:
+        """Of the placeholders among its tokens. A run may begin or end inside an image."""
+        for image, places in self.view.images if self.view else ():
+            start, stop = np.searchsorted(places, [len(self.slots) - len(self.tokens), len(self.slots)])
+            if start < stop:
+                yield vision.kept(image)[:, start:stop]
 
 
 class Engine:
@@ -57,8 +70,11 @@ class Engine:
         promised = sum(draft.room for draft in running)
         runs = []
         while waiting:
-            prompt = waiting[0].request.prompt[:-1]
-            slots = self._cache.find(prompt)
+            request = waiting[0].request
+            view = self._decoder.view(np.array(request.prompt), request.images) if request.images else None
+            prompt = request.prompt[:-1]
+            keys = view.keys[:-1].tolist() if view else prompt
+            slots = self._cache.find(keys)
             wanted = promised + len(prompt) - len(slots) + waiting[0].room
             if wanted > self._cache.free:
                 self._cache.touch(slots, *running.values())
@@ -68,12 +84,13 @@ class Engine:
                     break
                 raise TurncreditError("rollout.cache_tokens is too small to hold one prompt and its reply")
             known = len(slots)
-            for token in prompt[known:]:
-                slots.append(self._cache.child(slots[-1] if slots else ROOT, token))
+            for key in keys[known:]:
+                slots.append(self._cache.child(slots[-1] if slots else ROOT, key))
+            waiting[0].view = view
             promised += waiting[0].room
             running[waiting.popleft()] = path = np.array(slots, np.int64)
             for start in range(known, len(prompt), SEGMENT_TOKENS):
-                runs.append(_Run(path[: start + SEGMENT_TOKENS], prompt[start : start + SEGMENT_TOKENS]))
+                runs.append(_Run(path[: start + SEGMENT_TOKENS], prompt[start : start + SEGMENT_TOKENS], view))
         return runs
 
     def _prefill(self, runs: list[_Run]) -> None:
@@ -90,7 +107,7 @@ class Engine:
             running[draft] = np.append(slots, slot)
             rows.setdefault(slot, []).append(draft)
         groups = list(rows.values())
-        hidden = self._forward([_Run(running[group[0]], [group[0].last]) for group in groups])
+        hidden = self._forward([_Run(running[group[0]], [group[0].last], group[0].view) for group in groups])
         head = self._decoder.head
         for start in range(0, len(groups), head.chunk_rows):
             chunk = slice(start, start + head.chunk_rows)
@@ -109,8 +126,12 @@ class Engine:
             return attend_segments(query, keys, values, segments(window), scale)
 
         self.computed_tokens += len(slots)
-        ids, depths = np.concatenate([run.tokens for run in runs]), np.concatenate([run.depths for run in runs])
-        return self._decoder.hidden(ids, depths, attend)
+        ids, positions = np.concatenate([run.tokens for run in runs]), [run.positions for run in runs]
+        if any(each.ndim > 1 for each in positions):
+            positions = [np.broadcast_to(each, (3, each.shape[-1])) for each in positions]
+        vision = self._decoder.vision
+        seen = [part for run in runs for part in run.features(vision)] if vision else []
+        return self._decoder.hidden(ids, np.concatenate(positions, -1), attend, torch.cat(seen, 1) if seen else None)
 
 
 def _lay_out(runs: list[_Run]) -> Iterator[tuple[int, list[tuple[_Run, int]]]]:

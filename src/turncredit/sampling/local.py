@@ -6,7 +6,6 @@ from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from itertools import groupby
 
 from turncredit.episodes.forest import Group
-from turncredit.errors import TurncreditError
 from turncredit.sampling.draft import Draft
 from turncredit.sampling.engine import Engine
 from turncredit.sampling.sampler import Reply, Request, Sample
@@ -37,10 +36,8 @@ class LocalSampler:
             self._reset(version)
 
     def generate(self, requests: Sequence[Request]) -> list[Reply]:
-        if any(request.images for request in requests):
-            raise TurncreditError("the in-process sampler cannot read images yet")
         drafts = [Draft(request) for request in requests]
-        ordered = sorted(drafts, key=lambda d: (d.request.temperature, d.request.prompt, d.request.seed))
+        ordered = sorted(drafts, key=lambda d: (d.request.temperature, d.request.shown, d.request.seed))
         for _, batch in groupby(ordered, key=lambda draft: draft.request.temperature):
             self.engine.complete(list(batch))
         return [Reply(draft.tokens, draft.logprobs, draft.stop or "length", self._version) for draft in drafts]
@@ -65,6 +62,8 @@ class LocalSampler:
 
     def _reset(self, version: int) -> None:
         self._version = version
+        if self._decoder.vision:
+            self._decoder.vision.weights_changed()
         self.fingerprint = fingerprint(self._decoder.model)
         self.engine = (
             Engine(self._decoder, self._cache_tokens) if self._decoder.shares else UnsharedEngine(self._decoder)

@@ -11,8 +11,8 @@ from turncredit.config import Config
 from turncredit.endpoint import Busy, Endpoint, Rejected, TooLong
 from turncredit.envs.driver import FIRST_RETRY_SECONDS, Driver, Instance
 from turncredit.envs.outages import EnvironmentFailure
-from turncredit.episodes.forest import Call, Episode, Forest, Group, Task, Turn
-from turncredit.errors import TurncreditError
+from turncredit.episodes.forest import Call, Episode, Forest, Group, Message, Task, Turn, images_in
+from turncredit.episodes.images import data_uri
 from turncredit.sampling.episode import add_untokenised, open_group, play_episode
 from turncredit.sampling.loop import in_lanes
 from turncredit.seeds import derive_seed
@@ -88,14 +88,22 @@ def _call(given: Any) -> Call:
 
 
 def _messages(group: Group, turns: Sequence[Turn]) -> list[dict[str, Any]]:
-    if any(each.images for each in (*group.opening, *(heard for turn in turns for heard in turn.observations))):
-        raise TurncreditError("the environment returned an image, and prompts cannot hold images yet")
-    messages: list[dict[str, Any]] = [{"role": each.role, "content": each.text} for each in group.opening]
+    messages: list[dict[str, Any]] = [{"role": each.role, "content": _content(each)} for each in group.opening]
     for number, turn in enumerate(turns):
         ids = [f"c{number:04}{place:04}" for place in range(len(turn.calls))]  # Mistral takes nine characters
         functions = [{"name": call.name or "unnamed", "arguments": json.dumps(call.arguments)} for call in turn.calls]
         calls = [{"id": id, "type": "function", "function": each} for id, each in zip(ids, functions, strict=True)]
         messages.append({"role": "assistant", "content": turn.text} | ({"tool_calls": calls} if calls else {}))
-        for place, heard in enumerate(turn.observations):
-            messages.append({"role": heard.role, "content": heard.text} | ({"tool_call_id": ids[place]} if ids else {}))
+        if not ids:
+            messages += [{"role": heard.role, "content": _content(heard)} for heard in turn.observations]
+            continue
+        for id, heard in zip(ids, turn.observations, strict=True):
+            messages.append({"role": heard.role, "content": heard.text, "tool_call_id": id})
+        if images := images_in([], [turn]):  # the API takes none in a tool's message
+            messages.append({"role": "user", "content": _content(Message("user", "", images))})
     return messages
+
+
+def _content(message: Message) -> str | list[dict[str, Any]]:
+    images = [{"type": "image_url", "image_url": {"url": data_uri(each)}} for each in message.images]
+    return [*images, *[{"type": "text", "text": message.text}] * bool(message.text)] if images else message.text

@@ -10,11 +10,11 @@ from random import Random
 from weakref import WeakKeyDictionary
 
 from turncredit.config import RolloutConfig
-from turncredit.envs import Attempt
+from turncredit.envs import Attempt, Reasoned
 from turncredit.envs.driver import Driver, Instance
 from turncredit.envs.outages import EnvironmentFailure
 from turncredit.episodes.chat import Chat
-from turncredit.episodes.forest import Episode, Forest, Fork, Group, Origin, Task, Turn
+from turncredit.episodes.forest import Episode, Forest, Fork, Group, Origin, Task, Turn, images_in
 from turncredit.errors import TurncreditError
 from turncredit.sampling.episode import Setup, open_group, play_episode
 from turncredit.sampling.loop import first, together
@@ -43,6 +43,7 @@ class _Play:
     demonstrate: bool = False
     whole: bool = False  # whether `prefill` is all of its reply, even with no stop token
     until: str | None = None
+    max_tokens: int | None = None
 
 
 class _Reached(Exception):
@@ -109,7 +110,8 @@ class Rollout:
             raise TurncreditError(f"{self.driver.environment.__name__} cannot be forked")
         jobs: list[tuple[_Play, Setup]] = []
         for index, fork in enumerate(forks):
-            turn = fork.episode.turns[fork.turn]
+            turns = fork.episode.turns
+            turn = turns[fork.turn] if fork.turn < len(turns) else Turn.after(turns, [], [])
             history = turn.lineage()[:-1]
             prefill = list(fork.reply) or turn.reply[: fork.keep] + self.chat.encode(fork.prefill)
             temperature = 0.0 if fork.greedy else self.config.temperature
@@ -117,7 +119,7 @@ class Rollout:
             for branch in range(fork.count):
                 own_seed = derive_seed(seed, index, branch)
                 play = _Play(fork.group, own_seed, temperature, limit, [*history], prefill, fork.origin, fork.act)
-                play.rewarded, play.whole = fork.rewarded, bool(fork.reply)
+                play.rewarded, play.whole, play.max_tokens = fork.rewarded, bool(fork.reply), fork.max_tokens
                 jobs.append((play, partial(self._restore, fork.group, turn)))
         ended: dict[_Play, Episode] = {}
         await self._run_all(jobs, ended.__setitem__, self._fork_lanes)
@@ -177,16 +179,19 @@ class Rollout:
         seed = derive_seed(play.seed, len(play.turns))
         if instance and play.demonstrate:
             written = await instance.run("demonstrate", lambda: instance.env.demonstrate(Random(seed)))
-            given = self.chat.write(prompt, written)
-        room = min(self.config.max_reply_tokens, self.config.max_context_tokens - len(prompt) - len(given))
+            thought, written = (written.thought, written.reply) if isinstance(written, Reasoned) else ("", written)
+            given = self.chat.write(prompt, written, thought=thought)
+        room = min(
+            play.max_tokens or self.config.max_reply_tokens, self.config.max_context_tokens - len(prompt) - len(given)
+        )
         if room < (0 if whole else 1):
             return None
 
-        turn = Turn.after(play.turns, prompt, given)
+        turn = Turn.after(play.turns, prompt, given, images_in(play.group.opening, play.turns))
         if whole:
             turn.stop = "stop" if given[-1] in self.chat.stop_ids else "length"
         elif not (given and given[-1] in self.chat.stop_ids):
-            reply = await sample(Request(prompt + given, room, play.temperature, seed, self.chat.stop_ids))
+            reply = await sample(Request(prompt + given, room, play.temperature, seed, self.chat.stop_ids, turn.images))
             turn.prefill, turn.tokens, turn.logprobs = given, reply.tokens, reply.logprobs
             turn.version, turn.stop, turn.origin = reply.version, reply.stop, play.origin
         play.turns.append(turn)

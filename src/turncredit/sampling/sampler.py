@@ -22,6 +22,11 @@ class Request:
     stop_ids: frozenset[int]
     images: tuple[Image, ...] = ()
 
+    @property
+    def shown(self) -> tuple[list[str], list[int]]:
+        """Equal only for the same prompt. Its ids alone do not tell two images apart."""
+        return [image.digest for image in self.images], self.prompt
+
 
 @dataclass(frozen=True)
 class Reply:

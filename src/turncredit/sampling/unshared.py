@@ -21,7 +21,7 @@ class UnsharedEngine:
         model = self._decoder.model
         saved, model.generation_config = model.generation_config, GenerationConfig()
         try:
-            for _, batch in groupby(drafts, key=lambda draft: draft.request.prompt):
+            for _, batch in groupby(drafts, key=lambda draft: draft.request.shown):
                 self._generate(list(batch))
         finally:
             model.generation_config = saved
@@ -38,10 +38,12 @@ class UnsharedEngine:
             return tensor([all(draft.stop for draft in drafts)] * len(drafts))
 
         prompts = tensor([draft.request.prompt for draft in drafts])
+        vision, images = self._decoder.vision, drafts[0].request.images
         self._decoder.model.generate(
             input_ids=prompts,
             attention_mask=torch.ones_like(prompts),
             max_new_tokens=max(draft.room for draft in drafts),
             logits_processor=[choose],
             stopping_criteria=[finished],
+            **(vision.own_inputs(prompts, images) if vision else {}),
         )

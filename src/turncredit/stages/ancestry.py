@@ -64,8 +64,9 @@ def task_marks(tasks: Iterable[Task]) -> Marks:
     """[3, tasks]: of the key, of the data, and of the prompt and answer, which outlast an export with new columns."""
 
     def marks(task: Task) -> tuple[int, int, int]:
-        data, content = task.data, _mark("data", task.data)
+        data, content = task.data, _mark("data", task.content)
         gist = [" ".join(str(data.get(field, "")).casefold().split()) for field in ("prompt", "answer")]
+        gist += [image.digest for image in task.images]
         return _mark("key", task.key), content, _mark("gist", gist) if gist[0] else content
 
     return np.fromiter(map(marks, tasks), (np.uint64, 3)).T

@@ -9,7 +9,7 @@ from turncredit.envs.driver import Driver
 from turncredit.envs.outages import EnvironmentFailure
 from turncredit.envs.tools import Schema
 from turncredit.episodes.chat import Chat
-from turncredit.episodes.forest import Episode, Task, Turn
+from turncredit.episodes.forest import Episode, Task, Turn, images_in
 from turncredit.errors import TurncreditError
 
 
@@ -39,7 +39,7 @@ def imitation(tasks: Sequence[Task], chat: Chat, tools: list[Schema], context: i
             if len(prompt) + len(tokens) > context:
                 episode.end = "context_full"
                 break
-            turn = Turn.after(episode.turns, prompt, tokens)
+            turn = Turn.after(episode.turns, prompt, tokens, images_in(conversation.opening, episode.turns))
             chat.label(turn, prompt)
             turn.observations = shown.observations
             episode.turns.append(turn)

@@ -166,7 +166,8 @@ class _Examination:
 
 
 def _request(opening: list[Message]) -> str:
-    return digest([" ".join(message.text.casefold().split()) for message in opening if message.role == "user"])
+    asked = (message for message in opening if message.role == "user")
+    return digest([[*each.text.casefold().split(), *(image.digest for image in each.images)] for each in asked])
 
 
 def _mlflow() -> tuple[str, str]:

@@ -46,6 +46,9 @@ class AgentPolicy:
     def answer(self, turn: Turn) -> str:
         return self._agent.chat.answer(turn)
 
+    def lead_in(self, turn: Turn, header: str) -> tuple[int, str]:
+        return self._agent.chat.lead_in(turn, header)
+
     def gold_calls(self, task: Task) -> Sequence[Call] | None:
         return self._agent.rollout.driver.environment.gold_calls(task)
 

@@ -7,7 +7,7 @@ from functools import cache, partial
 from random import Random
 from typing import Any
 
-from turncredit.envs import Attempt, Call, Environment, Task
+from turncredit.envs import Attempt, Call, Environment, Reasoned, Task
 from turncredit.envs.driver import Driver, Instance
 from turncredit.envs.tools import Schema
 from turncredit.episodes.forest import Episode, Turn
@@ -68,7 +68,8 @@ async def _improvise(driver: Driver, task: Task) -> Episode:
     async def speak(instance: Instance) -> str:
         reply: Recorded = [waiting.pop(0)] if waiting else str(task.data.get("answer", "Done."))
         if instance.env.provides("demonstrate"):
-            reply = await instance.run("demonstrate", lambda: instance.env.demonstrate(Random(len(turns))))
+            shown = await instance.run("demonstrate", lambda: instance.env.demonstrate(Random(len(turns))))
+            reply = shown.reply if isinstance(shown, Reasoned) else shown
         return add_untokenised(turns, *((reply, []) if isinstance(reply, str) else ("", reply))).text
 
     return await play_episode(driver, task, turns, MOST_TURNS, start, speak)

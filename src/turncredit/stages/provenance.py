@@ -35,9 +35,9 @@ def conditions(config: Config, sets: Mapping[str, TaskSet], code: str) -> str:
     """Equal for two runs whose evaluations can be compared task by task."""
     played = {side: [s.digest, s.env.model_dump(exclude={"data"})] for side, s in sets.items() if is_evaluated(side)}
     limits = config.rollout.model_dump(
-        include={"max_turns", "max_reply_tokens", "max_context_tokens", "template_options"}
+        include={"max_turns", "max_reply_tokens", "max_context_tokens", "template_options", "calls"}
     )
-    return digest([played, limits, config.evaluate.model_dump(), config.precision, code])
+    return digest([played, limits, config.evaluate.model_dump(), config.precision, config.vision.processor, code])
 
 
 def _parts(tasks: TaskSet) -> list[Any]:

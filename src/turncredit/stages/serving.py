@@ -67,7 +67,7 @@ class LocalServing(Serving):
 
         @torch.no_grad()
         def load() -> None:
-            for name, tensor in tensors.items():
-                self._model.weights.working[name].copy_(tensor)
+            for name, weight in self._model.weights.working.items() if tensors else ():
+                weight.copy_(tensors[name])
 
         self._loop.wait(self.sampler.publish(version, load))

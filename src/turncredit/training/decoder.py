@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from turncredit.episodes.forest import Ints
+from turncredit.episodes.forest import Image, Ints
 from turncredit.errors import TurncreditError, one_line
 from turncredit.training import attention
 from turncredit.training.attention import Attend, UnsupportedAttentionError
@@ -17,7 +17,7 @@ from turncredit.training.balance import deal
 from turncredit.training.head import Head, Reader
 from turncredit.training.packing import Input, Pack, TokenPath, pack
 from turncredit.training.ranks import ALONE, Ranks
-from turncredit.training.vision import Vision
+from turncredit.training.vision import View, Vision
 
 logger = logging.getLogger(__name__)
 
@@ -79,11 +79,20 @@ class Decoder:
         """The log-probabilities of every path's targets, end to end."""
         return self.ranks.total(self._score(paths, self.packs(paths, budget), temperature))
 
-    def hidden(self, ids: Ints, positions: Ints, attend: Attend, **images: Tensor) -> Tensor:
-        """[N, hidden size]"""
-        output = self.model.base_model(**self._arguments(ids, positions), forest=attend, **images)
+    def hidden(self, ids: Ints, positions: Ints, attend: Attend, features: Tensor | None = None) -> Tensor:
+        """[N, hidden size]. `features` are those of the image placeholders among the ids."""
+        reader, arguments = self.model.base_model, self._arguments(ids, positions)
+        if self.vision and features is not None:
+            reader = self.model.get_decoder()
+            arguments |= self.vision.embed(arguments.pop("input_ids"), features)
+        output = reader(**arguments, forest=attend)
         states: Tensor = output.last_hidden_state[0]
         return states
+
+    def view(self, ids: Ints, images: Sequence[Image]) -> View:
+        if images and not self.vision:
+            raise TurncreditError(f"model: {type(self.model).__name__} cannot be shown images")
+        return self.vision.view(ids, images) if self.vision else View(ids, np.arange(len(ids)), ())
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.like.device)
@@ -102,23 +111,22 @@ class Decoder:
 
     def _forward(self, pack: Pack, temperature: float, reader: Reader) -> Sequence[Tensor]:
         wanted, rows = map(self.tensor, np.unique(pack.sources, return_inverse=True))
-        images = (
-            {name: self.tensor(value) for name, value in self.vision.inputs(pack.images).items()} if self.vision else {}
-        )
         if not self.shares:
-            table = self.head.normalise(self._own_logits(pack, wanted, images), temperature)
+            table = self.head.normalise(self._own_logits(pack, wanted), temperature)
             return reader(table, rows, self.tensor(np.arange(len(rows))))
         attend = (attention.block_sparse if self.like.is_cuda else attention.segment_wise)(pack, self.like)
-        return self.head.read(
-            self.hidden(pack.ids, pack.positions, attend, **images)[wanted], rows, temperature, reader
-        )
+        features = self.vision.features(pack.images) if self.vision and pack.images else None
+        hidden = self.hidden(pack.ids, pack.positions, attend, features)
+        return self.head.read(hidden[wanted], rows, temperature, reader)
 
     def _arguments(self, ids: Ints, positions: Ints) -> dict[str, Any]:
         position_ids = self.tensor(positions).unsqueeze(-2)
         return {"input_ids": self.tensor(ids)[None], "position_ids": position_ids, "use_cache": False}
 
-    def _own_logits(self, pack: Pack, wanted: Tensor, images: dict[str, Tensor]) -> Tensor:
-        arguments = self._arguments(pack.ids, pack.positions) | images
+    def _own_logits(self, pack: Pack, wanted: Tensor) -> Tensor:
+        arguments = self._arguments(pack.ids, pack.positions)
+        if self.vision:
+            arguments |= self.vision.own_inputs(arguments["input_ids"], pack.images)
         accepted = inspect.signature(self.model.forward).parameters
         if "position_ids" not in accepted:
             del arguments["position_ids"]
@@ -134,17 +142,12 @@ class Decoder:
 
     def _input(self, path: TokenPath, first_row: int) -> Input:
         length = int(path.targets.max())  # nothing after the last target's source is computed
-        if self.vision:
-            keys, positions, starts = self.vision.locate(path.ids, path.images)
-        elif path.images:
-            raise TurncreditError(f"model: {type(self.model).__name__} cannot be trained on images")
-        else:
-            keys, positions, starts = path.ids, np.arange(length), []
+        view = self.view(path.ids, path.images)
         return Input(
             ids=path.ids[:length],
-            keys=keys[:length],
-            positions=positions[..., :length],
-            images=tuple((start, image) for start, image in zip(starts, path.images, strict=True) if start < length),
+            keys=view.keys[:length],
+            positions=view.positions[..., :length],
+            images=tuple((places[0], image) for image, places in view.images if places[0] < length),
             sources=path.targets - 1,
             labels=path.ids[path.targets],
             rows=first_row + np.arange(len(path.targets)),

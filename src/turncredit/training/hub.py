@@ -10,8 +10,10 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 
 from turncredit.episodes.chat import Chat
+from turncredit.episodes.dialects import Code
 from turncredit.errors import TurncreditError
 from turncredit.tracking.store import is_s3
+from turncredit.training.looks import Looks, family_of
 
 if TYPE_CHECKING:
     from turncredit.config import Config
@@ -109,9 +111,26 @@ def load_tokenizer(folder: Path) -> Any:
     return AutoTokenizer.from_pretrained(_with_base(folder, "tokenizer_config.json").parent)
 
 
+def load_looks(folder: Path, tokenizer: Any, config: "Config") -> Looks | None:
+    architecture, options = load_architecture(folder), config.vision.processor
+    if not (family := family_of(architecture)):
+        if options or config.vision.train:
+            raise TurncreditError(f"vision is set, and {config.model} is not a SmolVLM, Idefics3 or Qwen-VL model")
+        return None
+    from transformers import AutoImageProcessor
+
+    own = (folder / "processor_config.json").is_file()  # an adapter's, which may hold the image processor too
+    source = folder if own else _with_base(folder, "preprocessor_config.json").parent
+    processor = AutoImageProcessor.from_pretrained(source, backend="pil", **options)
+    if unknown := options.keys() - processor.valid_kwargs.__annotations__.keys():
+        raise TurncreditError(f"vision.processor: {type(processor).__name__} has no setting {min(unknown)}")
+    return family(architecture, processor, tokenizer, options)
+
+
 def load_chat(folder: Path, tokenizer: Any, config: "Config") -> Chat:
     """Only the stop tokens are taken from `generation_config.json`. Its top-k and penalties never apply."""
     path = _with_base(folder, "generation_config.json")
     stops = json.loads(path.read_text()).get("eos_token_id") if path.is_file() else None
     stop_ids, rollout = [stops] if isinstance(stops, int) else stops or [], config.rollout
-    return Chat(tokenizer, stop_ids, rollout.template_options, rollout.concurrency * rollout.max_turns)
+    looks, dialect = load_looks(folder, tokenizer, config), Code() if rollout.calls == "code" else None
+    return Chat(tokenizer, stop_ids, rollout.template_options, rollout.concurrency * rollout.max_turns, looks, dialect)

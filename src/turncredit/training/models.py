@@ -1,5 +1,6 @@
 """Loading and saving a policy: full weights, or a LoRA adapter on a frozen base."""
 
+import re
 import shutil
 import warnings
 from dataclasses import dataclass
@@ -8,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 
 from turncredit.errors import TurncreditError, one_line
 from turncredit.training.decoder import Decoder
 from turncredit.training.export import for_server, write_tensors
-from turncredit.training.hub import adapter_base, banned_ids, fetch_model, load_tokenizer, split_reference
-from turncredit.training.vision import Vision
+from turncredit.training.hub import adapter_base, banned_ids, fetch_model, load_looks, load_tokenizer, split_reference
+from turncredit.training.looks import family_of
+from turncredit.training.vision import Vision, tower_of
 from turncredit.training.weights import Weights
 from turncredit.training.zero import Zero, ZeroWeights
 
@@ -47,7 +49,7 @@ class LoadedModel:
             model.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         if self.decoder.vision:
-            self.decoder.vision.processor.save_pretrained(folder)
+            self.decoder.vision.looks.save(folder)
 
     def export(self, folder: Path | None) -> None:
         """The working weights, for a server."""
@@ -80,14 +82,16 @@ def load_model(reference: str, config: "Config", trainable: bool = True, zero: Z
     )
     if found["missing_keys"]:
         raise TurncreditError(f"model: {reference} lacks weights, such as {min(found['missing_keys'])}")
+    for part in fixed_tower(model, config).values():
+        part.requires_grad_(False).to(dtype)
     if not zero:
         model.to(device)
     adapted = adapt(model, folder if base else None, base or reference, config) if frozen else None
     weights = ZeroWeights(model, dtype, device, zero) if zero else Weights(model, dtype, trainable)
 
-    tokenizer, vision = load_tokenizer(folder), None
-    if hasattr(model.base_model, "get_rope_index"):
-        vision = Vision(model, transformers.AutoImageProcessor.from_pretrained(base_folder, backend="pil"))
+    tokenizer = load_tokenizer(folder)
+    looks = load_looks(folder, tokenizer, config)
+    vision = Vision(model, looks, weights.partitioned) if looks else None
     decoder = Decoder(model, banned_ids(folder, tokenizer), vision, weights.ranks)
     return LoadedModel(decoder, weights, tokenizer, adapted)
 
@@ -107,6 +111,10 @@ def model_class(architecture: Any) -> Any:
     return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
 
 
+def fixed_tower(model: Any, config: "Config") -> dict[str, nn.Module]:
+    return tower_of(model) if family_of(model.config) and not config.vision.train else {}
+
+
 def adapt(model: Any, adapter: Path | None, base: str, config: "Config") -> Any:
     import peft
 
@@ -121,6 +129,8 @@ def adapt(model: Any, adapter: Path | None, base: str, config: "Config") -> Any:
     lora = peft.LoraConfig(
         task_type="CAUSAL_LM", r=config.lora.rank, lora_alpha=config.lora.alpha, target_modules=config.lora.targets
     )
+    if fixed := fixed_tower(model, config):
+        lora.exclude_modules = rf"({'|'.join(map(re.escape, fixed))})\..*"
     try:
         adapted = peft.get_peft_model(model, lora)
     except ValueError as error:

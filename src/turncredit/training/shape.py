@@ -9,7 +9,7 @@ from torch import nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from turncredit.training.hub import adapter_base, load_architecture
-from turncredit.training.models import adapt, model_class
+from turncredit.training.models import adapt, fixed_tower, model_class
 
 if TYPE_CHECKING:
     from turncredit.config import Config
@@ -33,6 +33,8 @@ def shape_of(folder: Path, config: "Config") -> Shape:
     architecture = load_architecture(folder)
     with torch.device("meta"):
         model = model_class(architecture).from_config(architecture)
+        for part in fixed_tower(model, config).values():
+            part.requires_grad_(False)
         if adapter_base(folder):
             import peft
 

@@ -98,8 +98,10 @@ class ZeroWeights(Weights):
         from deepspeed.utils import safe_get_full_fp32_param
 
         gathered = {}
-        for name, weight in self._trained.items():
-            tensor = safe_get_full_fp32_param(weight) if master else self._gather(weight)
+        # A frozen vision tower is shared out too, and a whole model cannot be written without it.
+        everything = self.partitioned and not hasattr(self._model, "peft_config")
+        for name, weight in self._model.named_parameters() if everything else self._trained.items():
+            tensor = safe_get_full_fp32_param(weight) if master and weight.requires_grad else self._gather(weight)
             if keep:
                 gathered[name] = tensor.to("cpu", copy=True)
         return gathered

@@ -185,7 +185,7 @@ class Bfcl(Environment):
 @lru_cache(maxsize=1024)
 def _gold_run(stored: str) -> list[tuple[dict[tuple[str, str], Any], Counter[str]]]:
     """For each user turn, the state after its gold calls, and their results."""
-    task = Task(**json.loads(stored))
+    task = Task.of(json.loads(stored))
     world, turns = World(task), []
     for calls in task.data["gold"]:
         results = Counter(world.run(call["name"], call["arguments"]) for call in calls)
