@@ -133,7 +133,7 @@ def test_a_second_run_cannot_use_a_folder_that_is_in_use(tiny_folder, tmp_path):
         (["demo", "--set", "train.stepz=1"], "did you mean train.steps?"),
         (["demo", "--set", "model=HuggingFaceTB/SmolLM2-135M-Instrct"], "the Hugging Face hub did not provide it"),
         (["demo", "--set", "model=./no/such/folder"], "there is no folder ./no/such/folder"),
-        (["missing.yaml"], "neither a file nor a bundled recipe (bfcl, demo, "),
+        (["missing.yaml"], "neither a file nor a bundled recipe (bfcl, browsecomp, demo, "),
     ],
 )
 def test_a_wrong_key_model_or_path_gets_one_line(arguments, error, tmp_path):

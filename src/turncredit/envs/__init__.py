@@ -17,6 +17,7 @@ ENVIRONMENTS = {
     "prompts": "turncredit.envs.prompted:Prompted",
     "image-code": "turncredit.envs.image_code:ImageCode",
     "corners": "turncredit.envs.corners:Corners",
+    "research": "turncredit.envs.research:Research",
     "mcp": "turncredit.envs.mcp:Mcp",
     "bfcl": "turncredit.envs.benchmarks.bfcl:Bfcl",
     "ftrl": "turncredit.envs.benchmarks.ftrl:Ftrl",

@@ -1,6 +1,7 @@
 # ToolAnchor as published: its student, its two teachers, and a judge as the only check. It has not been run here.
 # It sends failed episodes to OpenAI and Google. The tasks and the search and image tools are yours to supply, as
 # env.data, the guard set and env.name, and the tools must be safe to replay. The judge, the rates and the batches are ours.
+# For such tools over a local corpus, set env.name to research, with env.options.corpus and show_images: false.
 method: toolanchor
 model: Alibaba-NLP/Tongyi-DeepResearch-30B-A3B
 

@@ -10,12 +10,15 @@ from turncredit.config import Config, EnvConfig
 from turncredit.credit import Method, build_method
 from turncredit.envs import ENVIRONMENTS, Environment, Prompted, exact
 from turncredit.envs.attempt import Scorer
+from turncredit.envs.benchmarks.presets import preset_of
 from turncredit.envs.driver import Driver
 from turncredit.envs.functions import environment_of
 from turncredit.envs.judge import Judge
 from turncredit.envs.pace import Pace
+from turncredit.envs.research import Research
 from turncredit.errors import TurncreditError
 from turncredit.plugins import check_options, find, module_of, refused
+from turncredit.stages.sources import local_corpus
 
 
 def make_driver(env: EnvConfig, sharers: int = 1) -> Driver:
@@ -23,9 +26,13 @@ def make_driver(env: EnvConfig, sharers: int = 1) -> Driver:
     found, module = find("env.name", env.name, ENVIRONMENTS, env.code), module_of("env.name", env.name, env.code)
     environment = environment_of(found, module, env.name)
     check_options("env.options", environment, None, **env.options)
+    if preset := preset_of(env.benchmark):
+        environment = preset.applied(environment)
     try:
         if env.name in ENVIRONMENTS:
             _check_types(environment, env.options)
+        if issubclass(environment, Research) and env.options.get("corpus"):
+            environment = environment.variant(corpus=local_corpus(str(env.options["corpus"])))
         environment = environment.with_options(env.options)
     except ValidationError as error:
         raise refused("env.options", error) from None
@@ -37,7 +44,7 @@ def make_driver(env: EnvConfig, sharers: int = 1) -> Driver:
     if not (reward or environment.provides("outcome")):
         if not issubclass(environment, Prompted):
             raise TurncreditError(f"{env.name} has no outcome method; give it one, or set env.reward")
-        reward = Judge(env.judge) if env.judge else exact
+        reward = preset.scorer(env.judge) if preset else Judge(env.judge) if env.judge else exact
     if env.judge and not any(isinstance(each, Judge) for each in (reward, score)):
         raise TurncreditError("env.judge is set, and nothing uses it; set env.reward to judge")
     pace = Pace(env.calls_per_second / sharers) if env.calls_per_second else None

@@ -5,9 +5,11 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from turncredit.config import MAX_CONFIG_BYTES, Config, load_config, parse_config
+from turncredit.envs.corpus import Corpus
 from turncredit.errors import TurncreditError
 from turncredit.plugins import MAX_SOURCE_BYTES, file_of, read_source
 from turncredit.tracking.store import is_s3
@@ -21,6 +23,12 @@ PUBLISHED = {
     "humaneval": f"{HUB}openai/openai_humaneval/openai_humaneval/test-*.parquet",
     "livecodebench": f"{HUB}livecodebench/code_generation_lite/test*.jsonl",
     "toolhop": f"{HUB}bytedance-research/ToolHop/data/ToolHop.json",
+    "vstar": f"{HUB}craigwu/vstar_bench/*",
+    "hr-bench-4k": f"{HUB}DreamMr/HR-Bench/hr_bench_4k.parquet",
+    "hr-bench-8k": f"{HUB}DreamMr/HR-Bench/hr_bench_8k.parquet",
+    "gaia-validation": f"{HUB}gaia-benchmark/GAIA/2023/validation",
+    "vdr-bench": f"{HUB}Osilly/VDR-Bench/*.parquet",
+    "vdr-bench-testmini": f"{HUB}Osilly/VDR-Bench-testmini/*.parquet",
 }
 
 
@@ -65,6 +73,13 @@ def local_data(data: str | None, key: str) -> Iterator[tuple[Path | None, dict[s
             yield path, versions
         except TurncreditError as error:
             raise TurncreditError(renamed(str(error), path, data)) from error
+
+
+@cache  # a stage builds its environment several times
+def local_corpus(source: str) -> Corpus:
+    with local_data(source, "env.options.corpus") as (path, _):
+        assert path
+        return Corpus.of(path)
 
 
 def renamed(text: str, path: Path, data: str) -> str:
