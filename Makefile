@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/turncredit run demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-real: install
 	$(BIN)/pytest tests/real

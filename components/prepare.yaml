@@ -32,6 +32,8 @@
 #    nodes: str
 #    rollout_shards: list
 #    run: str
+#    screen_rl: bool
+#    screen_sft: bool
 #    selector: dict
 #    shard_gpus: str
 #    summary: system.Markdown
@@ -163,6 +165,10 @@ components:
           parameterType: LIST
         run:
           parameterType: STRING
+        screen_rl:
+          parameterType: BOOLEAN
+        screen_sft:
+          parameterType: BOOLEAN
         selector:
           parameterType: STRUCT
         shard_gpus:
@@ -213,15 +219,16 @@ deploymentSpec:
           \ str = \"\",\n    image: str = \"\",\n    method: str = \"\",\n) -> NamedTuple(\
           \  # type: ignore[valid-type]\n    \"Plan\",\n    run=str,\n    Output=bool,\
           \  # whether to train: kfp.local reads a condition only from an output of\
-          \ this name\n    warm_start=bool,\n    rollout_shards=list,\n    evaluate_shards=list,\n\
-          \    shard_gpus=str,\n    cpus=str,\n    selector=dict,\n    tolerations=list,\n\
-          \    nodes=str,\n    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n\
-          \    train_image=str,\n    train_selector=dict,\n    train_tolerations=list,\n\
-          \    audit_gpus=str,\n    audit_cpus=str,\n    audit_memory=str,\n    audit_image=str,\n\
-          \    audit_selector=dict,\n    audit_tolerations=list,\n):\n    \"\"\"Checks\
-          \ the config and the services, and pins the model, the tasks and the champion.\n\
-          \n    Args:\n        metrics: How many tasks each set has.\n        summary:\
-          \ What was pinned.\n        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
+          \ this name\n    warm_start=bool,\n    screen_sft=bool,\n    screen_rl=bool,\n\
+          \    rollout_shards=list,\n    evaluate_shards=list,\n    shard_gpus=str,\n\
+          \    cpus=str,\n    selector=dict,\n    tolerations=list,\n    nodes=str,\n\
+          \    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n    train_image=str,\n\
+          \    train_selector=dict,\n    train_tolerations=list,\n    audit_gpus=str,\n\
+          \    audit_cpus=str,\n    audit_memory=str,\n    audit_image=str,\n    audit_selector=dict,\n\
+          \    audit_tolerations=list,\n):\n    \"\"\"Checks the config and the services,\
+          \ and pins the model, the tasks and the champion.\n\n    Args:\n       \
+          \ metrics: How many tasks each set has.\n        summary: What was pinned.\n\
+          \        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
           \        config: A bundled recipe's name, an s3:// URI of a YAML file, or\
           \ the settings themselves in braces.\n        model: Replaces the config's\
           \ model.\n        data: Replaces the config's env.data.\n        overrides:\
@@ -236,28 +243,30 @@ deploymentSpec:
           \ The GPU stages' image.\n        image: The CPU stages' image, in which\
           \ a TrainJob is launched.\n        method: The one credit method that this\
           \ pipeline is for, if there is one.\n\n    Returns:\n        The run's URI;\
-          \ whether to train and to warm-start; the shards; and the GPU stages' placement.\n\
-          \    \"\"\"\n    import json\n    from collections import namedtuple\n\n\
-          \    from turncredit.kubeflow import pod\n\n    with pod.entered():\n  \
-          \      from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
-          \ import shard_names\n        from turncredit.stages.prepare import prepare\n\
-          \        from turncredit.tracking.store import open_store\n\n        form.check_resources(gpus,\
-          \ shards, memory, secret)\n        uri = pod.run_uri(out, job)\n       \
-          \ fields: dict[str, str | bool] = {\"model\": model, \"env.data\": data,\
-          \ \"mlflow.model_name\": model_name}\n        fields |= {\"retrain.from_champion\"\
-          : from_champion, \"retrain.skip_unchanged\": skip_unchanged}\n        settings\
-          \ = form.form_config(config, overrides, fields, gpus)\n        settings\
-          \ = form.for_method(settings, method)\n        plan = nodes.placement(settings,\
-          \ int(gpus), shards, memory, image, gpu_image)\n        if plan[\"nodes\"\
-          ]:\n            from turncredit.kubeflow.cluster import Cluster\n\n    \
-          \        Cluster().check()\n        run = prepare(settings, uri, job, gpu_image)\n\
-          \        if run:\n            record = run.record(\"prepare\")\n       \
-          \ else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
+          \ whether to train, to warm-start and to screen; the shards; and the GPU\
+          \ stages' placement.\n    \"\"\"\n    import json\n    from collections\
+          \ import namedtuple\n\n    from turncredit.kubeflow import pod\n\n    with\
+          \ pod.entered():\n        from turncredit.kubeflow import form, nodes\n\
+          \        from turncredit.sampling.shard import shard_names\n        from\
+          \ turncredit.stages.prepare import prepare\n        from turncredit.tracking.store\
+          \ import open_store\n\n        form.check_resources(gpus, shards, memory,\
+          \ secret)\n        uri = pod.run_uri(out, job)\n        fields: dict[str,\
+          \ str | bool] = {\"model\": model, \"env.data\": data, \"mlflow.model_name\"\
+          : model_name}\n        fields |= {\"retrain.from_champion\": from_champion,\
+          \ \"retrain.skip_unchanged\": skip_unchanged}\n        settings = form.form_config(config,\
+          \ overrides, fields, gpus)\n        settings = form.for_method(settings,\
+          \ method)\n        plan = nodes.placement(settings, int(gpus), shards, memory,\
+          \ image, gpu_image)\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
+          \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
+          \ uri, job, gpu_image)\n        if run:\n            record = run.record(\"\
+          prepare\")\n        else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
           \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record}, metrics,\
           \ summary)\n        plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\"\
-          : bool(run and run.warm_start)}\n        shards = plan.pop(\"shards\")\n\
-          \        plan[\"rollout_shards\"] = shard_names(min(shards, settings.first_batch.tasks))\n\
-          \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
+          : bool(run and run.warm_start)}\n        plan |= {f\"screen_{purpose}\"\
+          : bool(run and run.screens(purpose)) for purpose in (\"sft\", \"rl\")}\n\
+          \        shards = plan.pop(\"shards\")\n        plan[\"rollout_shards\"\
+          ] = shard_names(min(shards, settings.first_batch.tasks))\n        plan[\"\
+          evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
           \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
         image: turncredit-cpu:0.5.0
 pipelineInfo:
@@ -322,6 +331,14 @@ root:
         run:
           valueFromParameter:
             outputParameterKey: run
+            producerSubtask: prepare
+        screen_rl:
+          valueFromParameter:
+            outputParameterKey: screen_rl
+            producerSubtask: prepare
+        screen_sft:
+          valueFromParameter:
+            outputParameterKey: screen_sft
             producerSubtask: prepare
         selector:
           valueFromParameter:
@@ -522,6 +539,10 @@ root:
         parameterType: LIST
       run:
         parameterType: STRING
+      screen_rl:
+        parameterType: BOOLEAN
+      screen_sft:
+        parameterType: BOOLEAN
       selector:
         parameterType: STRUCT
       shard_gpus:

@@ -42,6 +42,73 @@ components:
   comp-condition-1:
     dag:
       tasks:
+        screen:
+          cachingOptions: {}
+          componentRef:
+            name: comp-screen
+          inputs:
+            parameters:
+              accelerator_count:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+              before:
+                runtimeValue:
+                  constant: sft
+              cpu_request:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--cpus'']}}'
+              cpus:
+                componentInputParameter: pipelinechannel--cpus
+              gpus:
+                componentInputParameter: pipelinechannel--gpus
+              memory:
+                componentInputParameter: pipelinechannel--memory
+              memory_request:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
+              pipelinechannel--cpus:
+                componentInputParameter: pipelinechannel--cpus
+              pipelinechannel--gpus:
+                componentInputParameter: pipelinechannel--gpus
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+              pipelinechannel--memory:
+                componentInputParameter: pipelinechannel--memory
+              run:
+                componentInputParameter: pipelinechannel--run
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 2592000s
+            maxRetryCount: 5
+          taskInfo:
+            name: screen
+    inputDefinitions:
+      parameters:
+        pipelinechannel--cpus:
+          parameterType: STRING
+        pipelinechannel--gpus:
+          parameterType: STRING
+        pipelinechannel--image:
+          parameterType: STRING
+        pipelinechannel--memory:
+          parameterType: STRING
+        pipelinechannel--needed:
+          parameterType: BOOLEAN
+        pipelinechannel--run:
+          parameterType: STRING
+        pipelinechannel--secret:
+          parameterType: STRING
+        pipelinechannel--selector:
+          parameterType: STRUCT
+        pipelinechannel--tolerations:
+          parameterType: LIST
+  comp-condition-1-2:
+    dag:
+      tasks:
         sft:
           cachingOptions: {}
           componentRef:
@@ -102,6 +169,73 @@ components:
           parameterType: BOOLEAN
         pipelinechannel--nodes:
           parameterType: STRING
+        pipelinechannel--run:
+          parameterType: STRING
+        pipelinechannel--secret:
+          parameterType: STRING
+        pipelinechannel--selector:
+          parameterType: STRUCT
+        pipelinechannel--tolerations:
+          parameterType: LIST
+  comp-condition-1-3:
+    dag:
+      tasks:
+        screen:
+          cachingOptions: {}
+          componentRef:
+            name: comp-screen-2
+          inputs:
+            parameters:
+              accelerator_count:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+              before:
+                runtimeValue:
+                  constant: rl
+              cpu_request:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--cpus'']}}'
+              cpus:
+                componentInputParameter: pipelinechannel--cpus
+              gpus:
+                componentInputParameter: pipelinechannel--gpus
+              memory:
+                componentInputParameter: pipelinechannel--memory
+              memory_request:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
+              pipelinechannel--cpus:
+                componentInputParameter: pipelinechannel--cpus
+              pipelinechannel--gpus:
+                componentInputParameter: pipelinechannel--gpus
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+              pipelinechannel--memory:
+                componentInputParameter: pipelinechannel--memory
+              run:
+                componentInputParameter: pipelinechannel--run
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 2592000s
+            maxRetryCount: 5
+          taskInfo:
+            name: screen
+    inputDefinitions:
+      parameters:
+        pipelinechannel--cpus:
+          parameterType: STRING
+        pipelinechannel--gpus:
+          parameterType: STRING
+        pipelinechannel--image:
+          parameterType: STRING
+        pipelinechannel--memory:
+          parameterType: STRING
+        pipelinechannel--needed:
+          parameterType: BOOLEAN
         pipelinechannel--run:
           parameterType: STRING
         pipelinechannel--secret:
@@ -212,7 +346,7 @@ components:
           componentRef:
             name: comp-for-loop-3
           dependentTasks:
-          - warm-start
+          - screen-rl
           inputs:
             parameters:
               pipelinechannel--gpu_image:
@@ -265,10 +399,72 @@ components:
             maxRetryCount: 5
           taskInfo:
             name: rollout
+        screen-rl:
+          cachingOptions: {}
+          componentRef:
+            name: comp-screen-rl
+          dependentTasks:
+          - warm-start
+          inputs:
+            parameters:
+              cpus:
+                componentInputParameter: pipelinechannel--prepare-cpus
+              gpus:
+                componentInputParameter: pipelinechannel--prepare-shard_gpus
+              image:
+                componentInputParameter: pipelinechannel--gpu_image
+              memory:
+                componentInputParameter: pipelinechannel--memory
+              needed:
+                componentInputParameter: pipelinechannel--prepare-screen_rl
+              nodes:
+                runtimeValue:
+                  constant: ''
+              run:
+                componentInputParameter: pipelinechannel--prepare-run
+              secret:
+                componentInputParameter: pipelinechannel--secret
+              selector:
+                componentInputParameter: pipelinechannel--prepare-selector
+              tolerations:
+                componentInputParameter: pipelinechannel--prepare-tolerations
+          taskInfo:
+            name: screen-rl
+        screen-sft:
+          cachingOptions: {}
+          componentRef:
+            name: comp-screen-sft
+          inputs:
+            parameters:
+              cpus:
+                componentInputParameter: pipelinechannel--prepare-cpus
+              gpus:
+                componentInputParameter: pipelinechannel--prepare-shard_gpus
+              image:
+                componentInputParameter: pipelinechannel--gpu_image
+              memory:
+                componentInputParameter: pipelinechannel--memory
+              needed:
+                componentInputParameter: pipelinechannel--prepare-screen_sft
+              nodes:
+                runtimeValue:
+                  constant: ''
+              run:
+                componentInputParameter: pipelinechannel--prepare-run
+              secret:
+                componentInputParameter: pipelinechannel--secret
+              selector:
+                componentInputParameter: pipelinechannel--prepare-selector
+              tolerations:
+                componentInputParameter: pipelinechannel--prepare-tolerations
+          taskInfo:
+            name: screen-sft
         warm-start:
           cachingOptions: {}
           componentRef:
             name: comp-warm-start
+          dependentTasks:
+          - screen-sft
           inputs:
             parameters:
               cpus:
@@ -313,6 +509,10 @@ components:
           parameterType: LIST
         pipelinechannel--prepare-run:
           parameterType: STRING
+        pipelinechannel--prepare-screen_rl:
+          parameterType: BOOLEAN
+        pipelinechannel--prepare-screen_sft:
+          parameterType: BOOLEAN
         pipelinechannel--prepare-selector:
           parameterType: STRUCT
         pipelinechannel--prepare-shard_gpus:
@@ -769,6 +969,14 @@ components:
               pipelinechannel--prepare-run:
                 taskOutputParameter:
                   outputParameterKey: run
+                  producerTask: prepare
+              pipelinechannel--prepare-screen_rl:
+                taskOutputParameter:
+                  outputParameterKey: screen_rl
+                  producerTask: prepare
+              pipelinechannel--prepare-screen_sft:
+                taskOutputParameter:
+                  outputParameterKey: screen_sft
                   producerTask: prepare
               pipelinechannel--prepare-selector:
                 taskOutputParameter:
@@ -1271,6 +1479,10 @@ components:
           parameterType: LIST
         run:
           parameterType: STRING
+        screen_rl:
+          parameterType: BOOLEAN
+        screen_sft:
+          parameterType: BOOLEAN
         selector:
           parameterType: STRUCT
         shard_gpus:
@@ -1378,6 +1590,186 @@ components:
           artifactType:
             schemaTitle: system.Markdown
             schemaVersion: 0.0.1
+  comp-screen:
+    executorLabel: exec-screen
+    inputDefinitions:
+      parameters:
+        before:
+          defaultValue: rl
+          description: sft for the first of those, and rl for the second, which follows
+            the warm start.
+          isOptional: true
+          parameterType: STRING
+        cpus:
+          defaultValue: ''
+          description: The task's CPU request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        gpus:
+          defaultValue: ''
+          description: The task's GPU limit, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        memory:
+          defaultValue: ''
+          description: The task's memory request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        run:
+          description: The prepared run.
+          parameterType: STRING
+    outputDefinitions:
+      artifacts:
+        metrics:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+        summary:
+          artifactType:
+            schemaTitle: system.Markdown
+            schemaVersion: 0.0.1
+  comp-screen-2:
+    executorLabel: exec-screen-2
+    inputDefinitions:
+      parameters:
+        before:
+          defaultValue: rl
+          description: sft for the first of those, and rl for the second, which follows
+            the warm start.
+          isOptional: true
+          parameterType: STRING
+        cpus:
+          defaultValue: ''
+          description: The task's CPU request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        gpus:
+          defaultValue: ''
+          description: The task's GPU limit, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        memory:
+          defaultValue: ''
+          description: The task's memory request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        run:
+          description: The prepared run.
+          parameterType: STRING
+    outputDefinitions:
+      artifacts:
+        metrics:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+        summary:
+          artifactType:
+            schemaTitle: system.Markdown
+            schemaVersion: 0.0.1
+  comp-screen-rl:
+    dag:
+      tasks:
+        condition-1:
+          componentRef:
+            name: comp-condition-1-3
+          inputs:
+            parameters:
+              pipelinechannel--cpus:
+                componentInputParameter: cpus
+              pipelinechannel--gpus:
+                componentInputParameter: gpus
+              pipelinechannel--image:
+                componentInputParameter: image
+              pipelinechannel--memory:
+                componentInputParameter: memory
+              pipelinechannel--needed:
+                componentInputParameter: needed
+              pipelinechannel--run:
+                componentInputParameter: run
+              pipelinechannel--secret:
+                componentInputParameter: secret
+              pipelinechannel--selector:
+                componentInputParameter: selector
+              pipelinechannel--tolerations:
+                componentInputParameter: tolerations
+          taskInfo:
+            name: if-needed
+          triggerPolicy:
+            condition: inputs.parameter_values['pipelinechannel--needed'] == true
+    inputDefinitions:
+      parameters:
+        cpus:
+          parameterType: STRING
+        gpus:
+          parameterType: STRING
+        image:
+          parameterType: STRING
+        memory:
+          parameterType: STRING
+        needed:
+          parameterType: BOOLEAN
+        nodes:
+          parameterType: STRING
+        run:
+          parameterType: STRING
+        secret:
+          parameterType: STRING
+        selector:
+          parameterType: STRUCT
+        tolerations:
+          parameterType: LIST
+  comp-screen-sft:
+    dag:
+      tasks:
+        condition-1:
+          componentRef:
+            name: comp-condition-1
+          inputs:
+            parameters:
+              pipelinechannel--cpus:
+                componentInputParameter: cpus
+              pipelinechannel--gpus:
+                componentInputParameter: gpus
+              pipelinechannel--image:
+                componentInputParameter: image
+              pipelinechannel--memory:
+                componentInputParameter: memory
+              pipelinechannel--needed:
+                componentInputParameter: needed
+              pipelinechannel--run:
+                componentInputParameter: run
+              pipelinechannel--secret:
+                componentInputParameter: secret
+              pipelinechannel--selector:
+                componentInputParameter: selector
+              pipelinechannel--tolerations:
+                componentInputParameter: tolerations
+          taskInfo:
+            name: if-needed
+          triggerPolicy:
+            condition: inputs.parameter_values['pipelinechannel--needed'] == true
+    inputDefinitions:
+      parameters:
+        cpus:
+          parameterType: STRING
+        gpus:
+          parameterType: STRING
+        image:
+          parameterType: STRING
+        memory:
+          parameterType: STRING
+        needed:
+          parameterType: BOOLEAN
+        nodes:
+          parameterType: STRING
+        run:
+          parameterType: STRING
+        secret:
+          parameterType: STRING
+        selector:
+          parameterType: STRUCT
+        tolerations:
+          parameterType: LIST
   comp-sft:
     executorLabel: exec-sft
     inputDefinitions:
@@ -1426,7 +1818,7 @@ components:
       tasks:
         condition-1:
           componentRef:
-            name: comp-condition-1
+            name: comp-condition-1-2
           inputs:
             parameters:
               pipelinechannel--cpus:
@@ -1787,15 +2179,16 @@ deploymentSpec:
           \ str = \"\",\n    image: str = \"\",\n    method: str = \"\",\n) -> NamedTuple(\
           \  # type: ignore[valid-type]\n    \"Plan\",\n    run=str,\n    Output=bool,\
           \  # whether to train: kfp.local reads a condition only from an output of\
-          \ this name\n    warm_start=bool,\n    rollout_shards=list,\n    evaluate_shards=list,\n\
-          \    shard_gpus=str,\n    cpus=str,\n    selector=dict,\n    tolerations=list,\n\
-          \    nodes=str,\n    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n\
-          \    train_image=str,\n    train_selector=dict,\n    train_tolerations=list,\n\
-          \    audit_gpus=str,\n    audit_cpus=str,\n    audit_memory=str,\n    audit_image=str,\n\
-          \    audit_selector=dict,\n    audit_tolerations=list,\n):\n    \"\"\"Checks\
-          \ the config and the services, and pins the model, the tasks and the champion.\n\
-          \n    Args:\n        metrics: How many tasks each set has.\n        summary:\
-          \ What was pinned.\n        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
+          \ this name\n    warm_start=bool,\n    screen_sft=bool,\n    screen_rl=bool,\n\
+          \    rollout_shards=list,\n    evaluate_shards=list,\n    shard_gpus=str,\n\
+          \    cpus=str,\n    selector=dict,\n    tolerations=list,\n    nodes=str,\n\
+          \    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n    train_image=str,\n\
+          \    train_selector=dict,\n    train_tolerations=list,\n    audit_gpus=str,\n\
+          \    audit_cpus=str,\n    audit_memory=str,\n    audit_image=str,\n    audit_selector=dict,\n\
+          \    audit_tolerations=list,\n):\n    \"\"\"Checks the config and the services,\
+          \ and pins the model, the tasks and the champion.\n\n    Args:\n       \
+          \ metrics: How many tasks each set has.\n        summary: What was pinned.\n\
+          \        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
           \        config: A bundled recipe's name, an s3:// URI of a YAML file, or\
           \ the settings themselves in braces.\n        model: Replaces the config's\
           \ model.\n        data: Replaces the config's env.data.\n        overrides:\
@@ -1810,28 +2203,30 @@ deploymentSpec:
           \ The GPU stages' image.\n        image: The CPU stages' image, in which\
           \ a TrainJob is launched.\n        method: The one credit method that this\
           \ pipeline is for, if there is one.\n\n    Returns:\n        The run's URI;\
-          \ whether to train and to warm-start; the shards; and the GPU stages' placement.\n\
-          \    \"\"\"\n    import json\n    from collections import namedtuple\n\n\
-          \    from turncredit.kubeflow import pod\n\n    with pod.entered():\n  \
-          \      from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
-          \ import shard_names\n        from turncredit.stages.prepare import prepare\n\
-          \        from turncredit.tracking.store import open_store\n\n        form.check_resources(gpus,\
-          \ shards, memory, secret)\n        uri = pod.run_uri(out, job)\n       \
-          \ fields: dict[str, str | bool] = {\"model\": model, \"env.data\": data,\
-          \ \"mlflow.model_name\": model_name}\n        fields |= {\"retrain.from_champion\"\
-          : from_champion, \"retrain.skip_unchanged\": skip_unchanged}\n        settings\
-          \ = form.form_config(config, overrides, fields, gpus)\n        settings\
-          \ = form.for_method(settings, method)\n        plan = nodes.placement(settings,\
-          \ int(gpus), shards, memory, image, gpu_image)\n        if plan[\"nodes\"\
-          ]:\n            from turncredit.kubeflow.cluster import Cluster\n\n    \
-          \        Cluster().check()\n        run = prepare(settings, uri, job, gpu_image)\n\
-          \        if run:\n            record = run.record(\"prepare\")\n       \
-          \ else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
+          \ whether to train, to warm-start and to screen; the shards; and the GPU\
+          \ stages' placement.\n    \"\"\"\n    import json\n    from collections\
+          \ import namedtuple\n\n    from turncredit.kubeflow import pod\n\n    with\
+          \ pod.entered():\n        from turncredit.kubeflow import form, nodes\n\
+          \        from turncredit.sampling.shard import shard_names\n        from\
+          \ turncredit.stages.prepare import prepare\n        from turncredit.tracking.store\
+          \ import open_store\n\n        form.check_resources(gpus, shards, memory,\
+          \ secret)\n        uri = pod.run_uri(out, job)\n        fields: dict[str,\
+          \ str | bool] = {\"model\": model, \"env.data\": data, \"mlflow.model_name\"\
+          : model_name}\n        fields |= {\"retrain.from_champion\": from_champion,\
+          \ \"retrain.skip_unchanged\": skip_unchanged}\n        settings = form.form_config(config,\
+          \ overrides, fields, gpus)\n        settings = form.for_method(settings,\
+          \ method)\n        plan = nodes.placement(settings, int(gpus), shards, memory,\
+          \ image, gpu_image)\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
+          \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
+          \ uri, job, gpu_image)\n        if run:\n            record = run.record(\"\
+          prepare\")\n        else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
           \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record}, metrics,\
           \ summary)\n        plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\"\
-          : bool(run and run.warm_start)}\n        shards = plan.pop(\"shards\")\n\
-          \        plan[\"rollout_shards\"] = shard_names(min(shards, settings.first_batch.tasks))\n\
-          \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
+          : bool(run and run.warm_start)}\n        plan |= {f\"screen_{purpose}\"\
+          : bool(run and run.screens(purpose)) for purpose in (\"sft\", \"rl\")}\n\
+          \        shards = plan.pop(\"shards\")\n        plan[\"rollout_shards\"\
+          ] = shard_names(min(shards, settings.first_batch.tasks))\n        plan[\"\
+          evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
           \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
@@ -1960,6 +2355,90 @@ deploymentSpec:
             resourceType: nvidia.com/gpu
             type: nvidia.com/gpu
           resourceCpuRequest: '{{$.inputs.parameters[''pipelinechannel--prepare-cpus'']}}'
+          resourceMemoryRequest: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
+    exec-screen:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - screen
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef screen(\n    run: str,\n    metrics: Output[Metrics],\n    summary:\
+          \ Output[Markdown],\n    before: str = \"rl\",\n    gpus: str = \"\",\n\
+          \    cpus: str = \"\",\n    memory: str = \"\",\n) -> None:\n    \"\"\"\
+          Drops the warm-start samples whose calls fail or are not needed, or the\
+          \ tasks that are already always solved.\n\n    Args:\n        run: The prepared\
+          \ run.\n        before: sft for the first of those, and rl for the second,\
+          \ which follows the warm start.\n        metrics: How many it kept, and\
+          \ how many it dropped for each reason.\n        summary: The same, in words.\n\
+          \        gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
+          \ The task's CPU request, if that is a parameter.\n        memory: The task's\
+          \ memory request, if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow\
+          \ import pod\n\n    with pod.entered():\n        from turncredit.stages.run\
+          \ import Run\n        from turncredit.stages.screen import screen\n\n  \
+          \      opened = Run.open(run)\n        pod.show(opened, {f\"screen-{before}\"\
+          : screen(opened, before)}, metrics, summary)\n\n"
+        image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+        resources:
+          accelerator:
+            resourceCount: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
+            resourceType: nvidia.com/gpu
+            type: nvidia.com/gpu
+          resourceCpuRequest: '{{$.inputs.parameters[''pipelinechannel--cpus'']}}'
+          resourceMemoryRequest: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
+    exec-screen-2:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - screen
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef screen(\n    run: str,\n    metrics: Output[Metrics],\n    summary:\
+          \ Output[Markdown],\n    before: str = \"rl\",\n    gpus: str = \"\",\n\
+          \    cpus: str = \"\",\n    memory: str = \"\",\n) -> None:\n    \"\"\"\
+          Drops the warm-start samples whose calls fail or are not needed, or the\
+          \ tasks that are already always solved.\n\n    Args:\n        run: The prepared\
+          \ run.\n        before: sft for the first of those, and rl for the second,\
+          \ which follows the warm start.\n        metrics: How many it kept, and\
+          \ how many it dropped for each reason.\n        summary: The same, in words.\n\
+          \        gpus: The task's GPU limit, if that is a parameter.\n        cpus:\
+          \ The task's CPU request, if that is a parameter.\n        memory: The task's\
+          \ memory request, if that is a parameter.\n    \"\"\"\n    from turncredit.kubeflow\
+          \ import pod\n\n    with pod.entered():\n        from turncredit.stages.run\
+          \ import Run\n        from turncredit.stages.screen import screen\n\n  \
+          \      opened = Run.open(run)\n        pod.show(opened, {f\"screen-{before}\"\
+          : screen(opened, before)}, metrics, summary)\n\n"
+        image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+        resources:
+          accelerator:
+            resourceCount: '{{$.inputs.parameters[''pipelinechannel--gpus'']}}'
+            resourceType: nvidia.com/gpu
+            type: nvidia.com/gpu
+          resourceCpuRequest: '{{$.inputs.parameters[''pipelinechannel--cpus'']}}'
           resourceMemoryRequest: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
     exec-sft:
       container:
@@ -2511,6 +2990,84 @@ platforms:
           tolerations:
           - tolerationJson:
               componentInputParameter: pipelinechannel--prepare-tolerations
+        exec-screen:
+          configMapAsVolume:
+          - configMapName: turncredit-settings
+            configMapNameParameter:
+              runtimeValue:
+                constant: turncredit-settings
+            mountPath: /etc/turncredit/settings
+            optional: true
+          emptyDirMounts:
+          - mountPath: /cache
+            volumeName: model-cache
+          - medium: Memory
+            mountPath: /dev/shm
+            sizeLimit: 16Gi
+            volumeName: shm
+          nodeSelector:
+            nodeSelectorJson:
+              componentInputParameter: pipelinechannel--selector
+          podMetadata:
+            annotations:
+              cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+            labels:
+              app.kubernetes.io/name: turncredit
+          secretAsVolume:
+          - mountPath: /etc/turncredit/credentials
+            optional: true
+            secretName: turncredit-credentials
+            secretNameParameter:
+              runtimeValue:
+                constant: turncredit-credentials
+          - mountPath: /etc/turncredit/tools
+            optional: true
+            secretNameParameter:
+              componentInputParameter: pipelinechannel--secret
+          securityContext:
+            runAsNonRoot: true
+          tolerations:
+          - tolerationJson:
+              componentInputParameter: pipelinechannel--tolerations
+        exec-screen-2:
+          configMapAsVolume:
+          - configMapName: turncredit-settings
+            configMapNameParameter:
+              runtimeValue:
+                constant: turncredit-settings
+            mountPath: /etc/turncredit/settings
+            optional: true
+          emptyDirMounts:
+          - mountPath: /cache
+            volumeName: model-cache
+          - medium: Memory
+            mountPath: /dev/shm
+            sizeLimit: 16Gi
+            volumeName: shm
+          nodeSelector:
+            nodeSelectorJson:
+              componentInputParameter: pipelinechannel--selector
+          podMetadata:
+            annotations:
+              cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+            labels:
+              app.kubernetes.io/name: turncredit
+          secretAsVolume:
+          - mountPath: /etc/turncredit/credentials
+            optional: true
+            secretName: turncredit-credentials
+            secretNameParameter:
+              runtimeValue:
+                constant: turncredit-credentials
+          - mountPath: /etc/turncredit/tools
+            optional: true
+            secretNameParameter:
+              componentInputParameter: pipelinechannel--secret
+          securityContext:
+            runAsNonRoot: true
+          tolerations:
+          - tolerationJson:
+              componentInputParameter: pipelinechannel--tolerations
         exec-sft:
           configMapAsVolume:
           - configMapName: turncredit-settings

@@ -83,4 +83,4 @@ def test_the_manual_lists_every_key_with_its_default():
 def test_every_recipe_fits_its_method_and_its_environment(path):
     config = load_config(path.stem, ["env.name=orders"] * (path.stem == "paper-toolanchor"))  # its tools are the user's
     check_fit(config, make_driver(config.env))
-    assert config.method == path.stem.partition("-")[2] or "-" not in path.stem
+    assert config.method == path.stem.partition("-")[2] or not path.stem.startswith(("demo-", "paper-"))

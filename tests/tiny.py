@@ -1,6 +1,7 @@
 """Tiny random models of real architectures, and random forests to run them on. Needs no network."""
 
 import io
+from importlib.metadata import distribution
 
 import numpy as np
 import PIL.Image
@@ -9,6 +10,7 @@ import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from turncredit.episodes.forest import Image
+from turncredit.training.looks import family_of
 from turncredit.training.packing import TokenPath
 
 VOCABULARY = 272  # 256 bytes, 3 special tokens and 13 spare rows
@@ -63,6 +65,13 @@ SERVED = {
     ),
 }
 SEEING = {
+    "smolvlm": lambda: hf.Idefics3Config(
+        text_config=SHAPE | {"model_type": "llama"},
+        vision_config={"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+        | {"image_size": 32, "patch_size": 8},
+        image_token_id=IMAGE,
+        pad_token_id=258,
+    ),
     "qwen2.5-vl": lambda: hf.Qwen2_5_VLConfig(
         text_config=SHAPE | {"rope_parameters": dict(ROPE)},
         vision_config=EYES | {"fullatt_block_indexes": [1]},
@@ -82,26 +91,51 @@ def model(name="llama", seed=0):
     return loader.from_config((SHARING | UNSHARING | SERVED | SEEING)[name](), attn_implementation="eager").eval()
 
 
-def tokenizer():
+def tokenizer(name="llama"):
+    """One that sees has its family's own template and tokens, in the spare rows."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
     backend.add_special_tokens(["<|im_start|>", "<|im_end|>", "<|endoftext|>"])
+    template = CHATML
+    if name in SEEING:
+        file = f"trl/chat_templates/{name.replace('.', '_').replace('-', '_')}.jinja"
+        template = distribution("trl").locate_file(file).read_text()
+        backend.add_special_tokens(["<fake_token_around_image>", "<global-img>", "<end_of_utterance>"])
+        backend.add_special_tokens([f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2, 3)])
+        image = "<image>" if name == "smolvlm" else "<|image_pad|>"
+        backend.add_special_tokens(["<|video_pad|>", "<|vision_end|>", image, "<|vision_start|>"])
     return hf.PreTrainedTokenizerFast(
-        tokenizer_object=backend, eos_token="<|im_end|>", pad_token="<|im_end|>", chat_template=CHATML
+        tokenizer_object=backend, eos_token="<|im_end|>", pad_token="<|im_end|>", chat_template=template
     )
 
 
-def image_processor():
+def image_processor(name):
+    if name == "smolvlm":  # up to four tiles
+        return hf.Idefics3ImageProcessorPil(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
     return hf.Qwen2VLImageProcessorPil(size={"shortest_edge": 28 * 28, "longest_edge": 112 * 112})
+
+
+def looks(name):
+    return family_of(architecture := SEEING[name]())(architecture, image_processor(name), tokenizer(name))
+
+
+def plain_inputs(name, ids, images):
+    """What the model's own forward pass takes for a path's images."""
+    if not images:
+        return {}
+    inputs = image_processor(name)(
+        images=[[PIL.Image.open(io.BytesIO(each.data)) for each in images]], return_tensors="pt"
+    )
+    return dict(inputs) | ({} if name == "smolvlm" else {"mm_token_type_ids": torch.tensor(ids == IMAGE).int()[None]})
 
 
 def save(folder, name="llama"):
     model(name).save_pretrained(folder)
-    tokenizer().save_pretrained(folder)
+    tokenizer(name).save_pretrained(folder)
     if name in SEEING:
-        image_processor().save_pretrained(folder)
+        looks(name).save(folder)
     return folder
 
 
@@ -132,8 +166,9 @@ def plain_log_probs(model, path, temperature=1.0, **inputs):
 
 def gradient(model, log_probs):
     weights = torch.linspace(-1, 2, len(log_probs), device=log_probs.device)
-    found = torch.autograd.grad(log_probs @ weights, list(model.parameters()), allow_unused=True)
-    return {name: each for (name, _), each in zip(model.named_parameters(), found, strict=True) if each is not None}
+    named = {name: each for name, each in model.named_parameters() if each.requires_grad}
+    found = torch.autograd.grad(log_probs @ weights, list(named.values()), allow_unused=True)
+    return {name: each for name, each in zip(named, found, strict=True) if each is not None}
 
 
 def forest_log_probs(decoder, paths, budget, temperature=1.0):

@@ -7,5 +7,6 @@ resources:
   - pipeline-grpo.yaml
   - pipeline-turnsight.yaml
   - pipeline-tcpo.yaml
+  - pipeline-taco.yaml
   - pipeline-critical-state.yaml
   - pipeline-toolanchor.yaml

@@ -219,6 +219,7 @@ class GuardConfig(Section):
     data: Text | None = None
     columns: dict[Text, Text] | None = None
     env: Text | None = None
+    benchmark: Text | None = None
     options: dict[str, JsonValue] | None = None
     margin: Share = 0.02
 
@@ -267,7 +268,7 @@ class Config(Section):
         own = guard.env in (None, self.env.name)
         shared = self.env.model_dump(include={"timeout_seconds", "retries", "calls_per_second", "code"})
         env = self.env if own else EnvConfig(name=guard.env or "", **shared)
-        given = guard.model_dump(include={"options", "columns"}, exclude_none=True)
+        given = guard.model_dump(include={"options", "columns", "benchmark"}, exclude_none=True)
         return env.model_copy(update=given | {"data": guard.data, "only": {}})
 
     def flat(self) -> dict[str, Any]:

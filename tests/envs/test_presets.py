@@ -14,7 +14,8 @@ from turncredit.config import Config, EnvConfig
 from turncredit.envs import Call
 from turncredit.episodes.images import encoded
 from turncredit.errors import TurncreditError
-from turncredit.stages.datasets import load_sets, load_split
+from turncredit.stages.checks import check_fit
+from turncredit.stages.datasets import load_split
 from turncredit.stages.parts import make_driver
 
 VSTAR = "What colour is the kite?\n(A) red\n(B) dark blue\n(C) a green\nAnswer with the option's letter directly."
@@ -171,9 +172,9 @@ def test_the_judge_compares_the_last_reply_with_the_reference(tmp_path):
 @pytest.mark.parametrize("traces", [True, ["prompts"]])
 def test_browsecomp_is_kept_out_of_mlflow(traces, tmp_path):
     env = EnvConfig(name="prompts", benchmark="browsecomp", data=str(browsecomp(tmp_path, count=30)))
-    assert load_sets(Config(model="m", env=env, mlflow={"traces": ["orders"]}), make_driver(env))
+    check_fit(Config(model="m", env=env, mlflow={"traces": ["orders"]}), make_driver(env))
     with pytest.raises(TurncreditError, match=r"mlflow\.traces would copy"):
-        load_sets(Config(model="m", env=env, mlflow={"traces": traces}), make_driver(env))
+        check_fit(Config(model="m", env=env, mlflow={"traces": traces}), make_driver(env))
 
 
 @pytest.mark.parametrize(

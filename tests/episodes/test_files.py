@@ -1,7 +1,8 @@
 import asyncio
+import base64
 import gzip
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,26 @@ def test_a_forest_comes_back_whole_with_its_sharing(forest, tmp_path):
     assert (len(stored["turns"]), len(stored["contexts"]), len(stored["images"])) == (4, 2, 1)
 
 
+def test_an_image_is_stored_once_however_many_tasks_and_groups_hold_it(forest, tmp_path):
+    (group,) = forest.groups
+    forest.groups += [
+        replace(group, task=replace(group.task, images=(tiny.picture(n), tiny.picture(0)))) for n in (1, 2, 1)
+    ]
+    write_forest(forest, tmp_path / "forest")
+    text = gzip.decompress((tmp_path / "forest").read_bytes())
+    assert [text.count(base64.b64encode(tiny.picture(n).data)) for n in range(3)] == [1, 1, 1]
+    assert [each.task for each in read_forest(tmp_path / "forest").groups] == [each.task for each in forest.groups]
+
+
+def test_format_2_still_opens_with_each_group_s_own_images(tmp_path):
+    (tmp_path / "forest").write_bytes(gzip.compress(Path(__file__).with_name("forest-2.jsonl").read_bytes()))
+    groups = read_forest(tmp_path / "forest").groups
+    assert [each.opening[0].images[0].data for each in groups] == [b"first", b"second"]
+    assert [each.episodes[0].metrics for each in groups] == [{"m": 1.0}] * 2 and groups[1].episodes[0].turns[0].calls[
+        0
+    ].worked
+
+
 def test_reloaded_tools_with_different_parameters_give_the_same_prompt(forest, tmp_path):
     write_forest(forest, tmp_path / "forest")
     (group,) = read_forest(tmp_path / "forest").groups
@@ -54,8 +75,8 @@ def test_a_cut_file_is_refused(forest, tmp_path):
 
 
 def test_a_later_format_is_refused_by_its_number(tmp_path):
-    (tmp_path / "forest").write_bytes(gzip.compress(b'{"kind": "forest", "format": 3}\n'))
-    with pytest.raises(TurncreditError, match="has format 3, and this release reads up to 2"):
+    (tmp_path / "forest").write_bytes(gzip.compress(b'{"kind": "forest", "format": 4}\n'))
+    with pytest.raises(TurncreditError, match="has format 4, and this release reads up to 3"):
         read_forest(tmp_path / "forest")
 
 

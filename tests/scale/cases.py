@@ -61,6 +61,7 @@ CASES = {
     "a-group-too-large-for-a-pack": Case(lambda: group(8), pack_tokens=100),
     "unequal-chunks-of-logits": Case(model="qwen3", chunk_rows=7),
     "an-image-on-one-rank": Case(one_image, "qwen2.5-vl"),
+    "a-trained-tower": Case(one_image, "qwen2.5-vl", changes={"vision__train": "true"}),
     "an-image-with-lora": Case(one_image, "qwen2.5-vl", changes={"lora": "{rank: 4}"}),
     "lora-on-a-model-stored-in-bf16": Case(model="bf16", changes={"lora": "{rank: 4}"}),
     "lora": Case(pack_tokens=100, changes={"lora": "{rank: 4}"}, offloads=True),

@@ -1,16 +1,11 @@
-import io
-
 import numpy as np
-import PIL.Image
 import pytest
 import torch
 
 import tiny
-from turncredit.errors import TurncreditError
 from turncredit.training import attention
 from turncredit.training.decoder import Decoder
 from turncredit.training.packing import TokenPath
-from turncredit.training.vision import Vision
 
 
 @pytest.mark.parametrize(("seed", "budget"), [(0, 10_000), (1, 150), (2, 1)])
@@ -24,56 +19,6 @@ def test_a_forest_gives_the_unshared_log_probabilities_and_gradients(name, seed,
     assert decoder.shares == (name in tiny.SHARING)
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
     tiny.assert_same_gradient(tiny.gradient(decoder.model, actual), tiny.gradient(plain, expected))
-
-
-def with_images(seed):
-    """Two pictures of one size after the same text, a second picture later on, and a path with none."""
-    random = np.random.default_rng(seed)
-    first, twin, wide = tiny.picture(0), tiny.picture(1), tiny.picture(2, width=112)
-
-    def text():
-        return list(random.integers(0, 256, random.integers(3, 40)))
-
-    opening, question = text(), text()
-    trunk = [*opening, tiny.IMAGE_START, *[tiny.IMAGE] * 6, *question]
-    rows = [
-        (trunk + text(), (first,)),
-        (trunk + text(), (first,)),
-        (trunk + text(), (twin,)),
-        ([*trunk, *text(), tiny.IMAGE_START, *[tiny.IMAGE] * 8, *text()], (first, wide)),
-        (opening + text(), ()),
-    ]
-    paths = [TokenPath(np.array(ids), np.arange(len(ids) - 3, len(ids)), images) for ids, images in rows]
-    # Its only target comes before its second image, which must then be dropped along with its placeholders.
-    return [*paths, TokenPath(np.array([*trunk, 5, *rows[3][0][len(trunk) :]]), np.array([len(trunk)]), (first, wide))]
-
-
-@pytest.mark.parametrize(("seed", "budget"), [(0, 10_000), (1, 100)])
-@pytest.mark.parametrize("name", tiny.SEEING)
-def test_a_forest_with_images_gives_the_unshared_result(name, seed, budget):
-    plain, model, processor, paths = tiny.model(name), tiny.model(name), tiny.image_processor(), with_images(seed)
-    decoder = Decoder(model, vision=Vision(model, processor))
-
-    def inputs(path):
-        images = [PIL.Image.open(io.BytesIO(image.data)) for image in path.images]
-        kinds = torch.tensor(path.ids == tiny.IMAGE).int()[None]
-        return dict(processor(images=images, return_tensors="pt"), mm_token_type_ids=kinds) if images else {}
-
-    expected = torch.cat([tiny.plain_log_probs(plain, path, **inputs(path)) for path in paths])
-    actual = tiny.forest_log_probs(decoder, paths, budget)
-
-    assert decoder.shares
-    assert len(next(decoder.packs(paths, 10_000)).images) == 3
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
-    tiny.assert_same_gradient(tiny.gradient(model, actual), tiny.gradient(plain, expected))
-
-
-def test_a_cut_image_placeholder_is_refused():
-    model = tiny.model("qwen2.5-vl")
-    decoder = Decoder(model, vision=Vision(model, tiny.image_processor()))
-    path = TokenPath(np.array([1, *[tiny.IMAGE] * 4, 2]), np.array([5]), (tiny.picture(0),))
-    with pytest.raises(TurncreditError, match=r"runs of \[4\] image placeholders, and its images need \[6\]"):
-        decoder.score([path], 1.0, 100)
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")

@@ -115,8 +115,8 @@ class Policy(Protocol):
     def answer(self, turn: Turn) -> str:
         """What a reply says outside its reasoning and its calls."""
 
-    def lead_in(self, turn: Turn, header: str) -> tuple[int, str]:
-        """A fork's `keep` and `prefill`, for the turn to answer under `header` as soon as it has reasoned."""
+    def answering(self, fork: Fork, header: str) -> Fork:
+        """The fork, with the `keep` and `prefill` that make its turn answer under `header` once it has reasoned."""
 
     def gold_calls(self, task: Task) -> Sequence[Call] | None: ...
 

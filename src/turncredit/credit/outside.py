@@ -101,9 +101,10 @@ def _taco(method: Taco, given: _Group, kept: Mapping[int, Episode], normalise: N
     """Its channels stay apart, since each is clipped alone, and only the trainer knows which tokens a mask covers."""
     for place, episode in kept.items():
         probes = given.episodes[place].model_dump(include={"probe_before", "probe_after"}, exclude_none=True)
-        if len(probes) == 1 or not episode.turns:
-            raise TurncreditError(f"episodes.{place} needs a turn, and both probes or, if it made no call, neither")
-        episode.turns[0].evidence |= probes
+        if probes and not (len(probes) == 2 and episode.turns):
+            raise TurncreditError(f"episodes.{place} needs both probes and a turn; or, if it made no call, no probe")
+        for turn in episode.turns[:1]:
+            turn.evidence |= probes
     found = dict(zip(kept, zip(*method.advantages(list(kept.values()), normalise), strict=True), strict=True))
     rows = [(*found.get(place, (0, 0, (0, 0, 0))), len(each.turns)) for place, each in enumerate(given.episodes)]
     return {

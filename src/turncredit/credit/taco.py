@@ -1,7 +1,6 @@
 """TACO (arXiv 2606.30251): asks for the answer before and after the tools, and credits the calls with the change."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -97,10 +96,9 @@ class Taco(Method):
 
     def _forks(self, group: Group, episode: Episode, policy: Policy) -> Iterator[Fork]:
         calling = [k for k, turn in enumerate(episode.turns) if turn.calls]
-        probe = Fork(group, episode, 0, prefill=HEADER, turns=1, greedy=True, origin="probe")
         for k in (calling[0], calling[-1] + 1) if calling else ():
-            keep, prefill = policy.lead_in(episode.turns[k], HEADER) if k < len(episode.turns) else (0, HEADER)
-            yield replace(probe, turn=k, keep=keep, prefill=prefill, max_tokens=self.probe_tokens)
+            probe = Fork(group, episode, k, turns=1, greedy=True, origin="probe", max_tokens=self.probe_tokens)
+            yield policy.answering(probe, HEADER)
 
     def _outcome_score(self, episode: Episode, policy: Policy) -> float:
         answer = policy.answer(episode.turns[-1])

@@ -1,7 +1,17 @@
-"""ToolAnchor (arXiv 2607.14145). Its RL is GRPO; `turncredit.anchors` has what comes before."""
+"""ToolAnchor (arXiv 2607.14145). `turncredit.anchors` has what comes before its RL, which is GRPO in the paper."""
 
-from turncredit.credit.grpo import Grpo
+from collections.abc import Sequence
+
+from pydantic.dataclasses import dataclass
+
+from turncredit.credit.base import Channel, Normalise
+from turncredit.credit.layered import Layered
+from turncredit.episodes.forest import Episode
 
 
-class ToolAnchor(Grpo):
-    needs = frozenset({"replay"})
+@dataclass
+class ToolAnchor(Layered):
+    own_needs = frozenset({"replay"})
+
+    def assign(self, episodes: Sequence[Episode], normalise: Normalise) -> list[Channel]:
+        return self.estimator.assign(episodes, normalise)

@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +10,8 @@ from pydantic import Field, model_validator
 from pydantic.dataclasses import dataclass
 
 from turncredit.config import Count, Share
-from turncredit.credit.base import Channel, Credit, Floats, Method, Need, Normalise, Policy, by_episode, centre
-from turncredit.credit.catalog import build_method
+from turncredit.credit.base import Channel, Credit, Floats, Need, Normalise, Policy, by_episode, centre
+from turncredit.credit.layered import Layered
 from turncredit.episodes.forest import Episode, Group, Turn
 from turncredit.errors import TurncreditError
 
@@ -66,9 +65,7 @@ def teacher_gaps(policy: Policy, turns: Sequence[Turn], blocks: Sequence[Sequenc
 
 
 @dataclass
-class TurnSight(Method):
-    base: str = "grpo"
-    base_options: dict[str, Any] = Field(default_factory=dict)
+class TurnSight(Layered):
     depths: Annotated[Sequence[Count], Field(min_length=1)] = DEPTHS
     strength: Share = 0.5  # λ
     bound: Share = 0.5  # ε_w
@@ -85,14 +82,9 @@ class TurnSight(Method):
             raise ValueError("the base cannot have a teacher of its own")
         return self
 
-    @cached_property
-    def estimator(self) -> Method:
-        return build_method(self.base, self.base_options)
-
     @property
-    def needs(self) -> frozenset[Need]:  # type: ignore[override]
-        own: set[Need] = {"reference", "gold_answer"} if self.gold_answer else {"reference"}
-        return self.estimator.needs | own
+    def own_needs(self) -> frozenset[Need]:  # type: ignore[override]
+        return frozenset({"reference", "gold_answer"} if self.gold_answer else {"reference"})
 
     @property
     def reads(self) -> tuple[str, ...]:  # type: ignore[override]

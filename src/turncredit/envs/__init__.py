@@ -14,6 +14,7 @@ ENVIRONMENTS = {
     "orders-miss-func": "turncredit.envs.missing_orders:MissingTool",
     "orders-miss-param": "turncredit.envs.missing_orders:MissingOrder",
     "orders-new-tool": "turncredit.envs.new_tool_orders:NewToolOrders",
+    "parcels": "turncredit.envs.parcels:Parcels",
     "prompts": "turncredit.envs.prompted:Prompted",
     "image-code": "turncredit.envs.image_code:ImageCode",
     "corners": "turncredit.envs.corners:Corners",

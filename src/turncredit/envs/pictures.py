@@ -22,14 +22,13 @@ def take_images(row: dict[str, Any], folder: Path, where: str) -> tuple[Image, .
     """
     loose = [each for name in COLUMNS for each in _listed(row.pop(name, None))]
     placed = []
-    for content in _contents(row):
-        for place, part in enumerate(content):
-            if isinstance(part, dict) and part.get("type") in PARTS:
-                source = next(filter(None, map(part.get, ("image_url", "image", "url", "path"))), None)
-                if not (source or loose):
-                    raise ImageError(f"{where} has a message with a place for an image, and no image to put there")
-                placed.append(source or loose.pop(0))
-                content[place] = dict(SLOT)
+    for part in _image_parts(row):
+        source = next(filter(None, map(part.get, ("image_url", "image", "url", "path"))), None)
+        if not (source or loose):
+            raise ImageError(f"{where} has a message with a place for an image, and no image to put there")
+        placed.append(source or loose.pop(0))
+        part.clear()
+        part.update(SLOT)
     # Those that no message places go before the rest, in the first user message.
     return tuple(read_image(each, folder, f"{where}: image {n}") for n, each in enumerate(loose + placed, 1))
 
@@ -69,9 +68,13 @@ def _unpacked(value: Any) -> Any:
         return value
 
 
-def _contents(row: dict[str, Any]) -> Iterator[list[Any]]:
-    for name in row.keys() & {"prompt", "question", "problem", "messages"}:
+def _image_parts(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Those of the row's messages. A column that has none is left exactly as it was, since a key may be its hash."""
+    for name in (name for name in ("messages", "prompt", "question", "problem") if name in row):
         messages = _unpacked(row[name])
-        if isinstance(messages, list) and all(isinstance(each, dict) and "role" in each for each in messages):
-            row[name] = messages or row[name]
-            yield from (each["content"] for each in messages if isinstance(each.get("content"), list))
+        for message in messages if isinstance(messages, list) else ():
+            content = message.get("content") if isinstance(message, dict) else None
+            for part in content if isinstance(content, list) else ():
+                if isinstance(part, dict) and part.get("type") in PARTS:
+                    row[name] = messages
+                    yield part

@@ -15,7 +15,7 @@ from turncredit.episodes.images import SUFFIXES
 from turncredit.errors import TurncreditError, one_line
 
 MAX_ROW_CHARACTERS = 256_000_000  # a contest problem's tests can take a hundred million
-_CHUNK = 2**16
+_CHUNK, _BATCH_BYTES = 2**16, 2**24
 _SPACE = re.compile(r"\s*")
 Row = dict[str, Any]
 Rows = Iterator[tuple[str, Any]]
@@ -211,7 +211,9 @@ def _parquet(path: Path) -> Rows:
 
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            batches = file.iter_batches(256, use_threads=False)
+            stored = sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
+            size = min(256, 1 + _BATCH_BYTES * file.metadata.num_rows // max(stored, 1))  # a row may hold an 8K image
+            batches = file.iter_batches(size, use_threads=False)
             rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict"))
             for number, row in enumerate(rows, 1):
                 plain = {name: _plain(value) for name, value in row.items() if not name.startswith("__index_level_")}

@@ -126,19 +126,20 @@ class Chat:
     def answer(self, turn: Turn) -> str:
         return self.parse(turn.prompt(), turn.reply).answer
 
-    def lead_in(self, turn: Turn, header: str) -> tuple[int, str]:
+    def lead_in(self, prompt: Sequence[int], reply: Sequence[int], header: str) -> tuple[int, str]:
         """The count of ids to keep, and the text to add, for a reply to answer under `header` after its reasoning.
 
         That is in place of its first call, or else of its own answer.
         """
-        blocks = list(self._blocks(turn.text, self._opens_reasoning(turn.prompt())))
+        text, reasoning = self.parse(prompt, reply).text, self._opens_reasoning(prompt)
+        blocks = list(self._blocks(text, reasoning))
         reasoned = blocks[-1][1] if blocks else 0
-        place = next((start for start, _, call in blocks if call), max(turn.text.rfind(header), reasoned))
-        keep = self._token_at(turn.reply, place)
-        keep -= len(self.decode(turn.reply[:keep])) > place  # a token may run on into the call
-        closer = self.dialect.think[1]
-        unclosed = blocks and not turn.calls and closer not in turn.text[blocks[-1][0] :]
-        return keep, turn.text[len(self.decode(turn.reply[:keep])) : place] + closer * bool(unclosed) + header
+        place = next((start for start, _, call in blocks if call), max(text.rfind(header), reasoned))
+        keep = self._token_at(reply, place)
+        keep -= len(self.decode(reply[:keep])) > place  # a token may run on into the call
+        opener, closer = self.dialect.think
+        unclosed = opener in (opener * reasoning + text[:place]).rpartition(closer)[2]
+        return keep, text[len(self.decode(reply[:keep])) : place] + closer * unclosed + header
 
     def label(self, turn: Turn, prompt: Sequence[int]) -> str:
         """Fills in what the turn's reply says, and returns its answer."""

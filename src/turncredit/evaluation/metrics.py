@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 
 from turncredit.episodes.forest import Forest
 
+SPENT = ("sampled_tokens", "scored_tokens")  # in the metrics of each stage that trains or leads up to it
+
 
 def describe(forest: Forest, new_tools: Collection[str] = ()) -> dict[str, float]:
     """An episode that ended in an error counts against `success`, and is left out of `reward`."""

@@ -42,6 +42,8 @@ def prepare(
     run=str,
     Output=bool,  # whether to train: kfp.local reads a condition only from an output of this name
     warm_start=bool,
+    screen_sft=bool,
+    screen_rl=bool,
     rollout_shards=list,
     evaluate_shards=list,
     shard_gpus=str,
@@ -85,7 +87,7 @@ def prepare(
         method: The one credit method that this pipeline is for, if there is one.
 
     Returns:
-        The run's URI; whether to train and to warm-start; the shards; and the GPU stages' placement.
+        The run's URI; whether to train, to warm-start and to screen; the shards; and the GPU stages' placement.
     """
     import json
     from collections import namedtuple
@@ -116,10 +118,42 @@ def prepare(
             record = {"note": f"skipped: {json.loads(open_store(uri).read('summary.json') or b'')['reason']}"}
         pod.show(run, {"prepare": record}, metrics, summary)
         plan |= {"run": uri, "Output": bool(run), "warm_start": bool(run and run.warm_start)}
+        plan |= {f"screen_{purpose}": bool(run and run.screens(purpose)) for purpose in ("sft", "rl")}
         shards = plan.pop("shards")
         plan["rollout_shards"] = shard_names(min(shards, settings.first_batch.tasks))
         plan["evaluate_shards"] = shard_names(min(shards, settings.evaluate.tasks))
     return namedtuple("Plan", plan)(**plan)
+
+
+@component
+def screen(
+    run: str,
+    metrics: Output[Metrics],
+    summary: Output[Markdown],
+    before: str = "rl",
+    gpus: str = "",
+    cpus: str = "",
+    memory: str = "",
+) -> None:
+    """Drops the warm-start samples whose calls fail or are not needed, or the tasks that are already always solved.
+
+    Args:
+        run: The prepared run.
+        before: sft for the first of those, and rl for the second, which follows the warm start.
+        metrics: How many it kept, and how many it dropped for each reason.
+        summary: The same, in words.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.run import Run
+        from turncredit.stages.screen import screen
+
+        opened = Run.open(run)
+        pod.show(opened, {f"screen-{before}": screen(opened, before)}, metrics, summary)
 
 
 @component

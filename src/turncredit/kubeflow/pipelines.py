@@ -24,7 +24,9 @@ _PLACE = ("gpus", "cpus", "memory", "image", "selector", "tolerations")
 def build_pipeline(site: Site, method: str = "grpo") -> Any:
     """Each method but GRPO has stages of its own between the first batch and training."""
     own = "" if method == "grpo" else method
-    warm_start, anchor_sft = _supervised(site, "warm-start", False), _supervised(site, "anchor-sft", True)
+    warm_start = _if_needed(site, "warm-start", components.sft, anchors=False)
+    anchor_sft = _if_needed(site, "anchor-sft", components.sft, anchors=True)
+    screens = {each: _if_needed(site, f"screen-{each}", components.screen, before=each) for each in ("sft", "rl")}
     about = (
         f"Trains a tool-using agent by {TITLES[method]}, and promotes it if it beats the champion on held-out tasks."
     )
@@ -88,6 +90,10 @@ def build_pipeline(site: Site, method: str = "grpo") -> Any:
             def sft(supervised: Any, needed: Any) -> Any:
                 return supervised(needed=needed, secret=secret, **training).set_caching_options(False)
 
+            def screen(before: str) -> Any:
+                inputs = needs | {"needed": plan[f"screen_{before}"], "gpus": plan["shard_gpus"], "nodes": ""}
+                return screens[before](secret=secret, **inputs).set_caching_options(False)
+
             def train_after(ready: Any, roles: str = "baseline champion") -> None:
                 evaluation = components.evaluate_shard, components.evaluate, plan["evaluate_shards"]
                 before = sharded(ready, *evaluation, "evaluate-start", roles=roles)
@@ -96,7 +102,9 @@ def build_pipeline(site: Site, method: str = "grpo") -> Any:
                 place.cpu(components.promote(run=run)).after(final)
 
             with dsl.If(plan["Output"] == True, name="train"):  # noqa: E712
-                start = sft(warm_start, plan["warm_start"])
+                samples = screen("sft")
+                warmed = sft(warm_start, plan["warm_start"]).after(samples)
+                start = screen("rl").after(warmed)
                 batch = sharded(start, components.rollout_shard, components.rollout, plan["rollout_shards"], "rollout")
                 if method in SCORED:
                     train_after(on_gpu(components.score, gpus=plan["shard_gpus"]).after(batch))
@@ -114,11 +122,11 @@ def build_pipeline(site: Site, method: str = "grpo") -> Any:
     return pipeline
 
 
-def _supervised(site: Site, name: str, anchors: bool) -> Any:
+def _if_needed(site: Site, name: str, component: Any, **fixed: Any) -> Any:
     """A pipeline of its own, because no task may wait for one that is inside a condition."""
 
     @dsl.pipeline(name=name)
-    def supervised(
+    def optional(
         needed: bool,
         run: str,
         image: str,
@@ -131,10 +139,11 @@ def _supervised(site: Site, name: str, anchors: bool) -> Any:
         tolerations: list[dict[str, str]],
     ) -> None:
         with dsl.If(needed == True, name="if-needed"):  # noqa: E712 (it builds an expression)
-            inputs = {"run": run, "gpus": gpus, "cpus": cpus, "memory": memory, "nodes": nodes, "anchors": anchors}
-            Place(site, image, secret).gpu(components.sft, image, selector, tolerations, **inputs)
+            inputs = {"run": run, "gpus": gpus, "cpus": cpus, "memory": memory}
+            inputs |= {"nodes": nodes} if component is components.sft else {}
+            Place(site, image, secret).gpu(component, image, selector, tolerations, **inputs, **fixed)
 
-    return supervised
+    return optional
 
 
 def pipeline_for(method: str) -> str:

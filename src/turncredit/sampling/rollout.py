@@ -4,7 +4,7 @@ import asyncio
 import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from random import Random
 from weakref import WeakKeyDictionary
@@ -57,6 +57,7 @@ class Rollout:
     sampler: Sampler
     config: RolloutConfig
     keep_states: bool = False  # copy the environment before each turn, so that a fork need not replay
+    spent: Counter[str] = field(default_factory=Counter)  # it adds to `sampled_tokens`
 
     def __post_init__(self) -> None:
         self._states: WeakKeyDictionary[Turn, Attempt] = WeakKeyDictionary()
@@ -126,6 +127,13 @@ class Rollout:
         episodes = (ended[play] for play, _ in jobs)
         return [[next(episodes) for _ in range(fork.count)] for fork in forks]
 
+    def answering(self, fork: Fork, header: str) -> Fork:
+        """The fork, made to answer under `header` as soon as its turn has reasoned."""
+        history, rest = fork.episode.turns[: fork.turn], fork.episode.turns[fork.turn :]
+        prompt = rest[0].prompt() if rest else self.chat.prompt(fork.group.opening, fork.group.tools, history)
+        keep, prefill = self.chat.lead_in(prompt, rest[0].reply if rest else [], header)
+        return replace(fork, keep=keep, prefill=prefill)
+
     async def _run_all(
         self, jobs: Sequence[tuple[_Play, Setup]], keep: Callable[[_Play, Episode], None], lanes: asyncio.Semaphore
     ) -> None:
@@ -192,6 +200,7 @@ class Rollout:
             turn.stop = "stop" if given[-1] in self.chat.stop_ids else "length"
         elif not (given and given[-1] in self.chat.stop_ids):
             reply = await sample(Request(prompt + given, room, play.temperature, seed, self.chat.stop_ids, turn.images))
+            self.spent["sampled_tokens"] += len(reply.tokens)
             turn.prefill, turn.tokens, turn.logprobs = given, reply.tokens, reply.logprobs
             turn.version, turn.stop, turn.origin = reply.version, reply.stop, play.origin
         play.turns.append(turn)

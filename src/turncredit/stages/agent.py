@@ -2,6 +2,7 @@
 
 import gc
 import time
+from collections import Counter
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -11,9 +12,10 @@ from turncredit.config import Config, EnvConfig
 from turncredit.credit import Credit, Method
 from turncredit.credit.base import NORMALISERS
 from turncredit.credit.explain import explain
+from turncredit.credit.layered import asks_for_scores
 from turncredit.episodes.forest import Episode, Forest, Fork, Group, Task
 from turncredit.errors import TurncreditError
-from turncredit.evaluation.metrics import too_many_errors
+from turncredit.evaluation.metrics import SPENT, too_many_errors
 from turncredit.sampling.loop import Loop
 from turncredit.sampling.rollout import Rollout
 from turncredit.sampling.shard import WHOLE, Shard
@@ -45,6 +47,7 @@ class Agent:
         """`sharers` is how many such agents may be using the tools at once. Unless it `gathers`, it only samples."""
         self.config, self._sharers, self._gathers = config, sharers, gathers
         self.method, self._credit_seconds = make_method(config), 0.0
+        self.spent: Counter[str] = Counter()
         self.staleness = config.train.staleness if purpose == "rl" else 0
         with ExitStack() as parts:
             parts.callback(gc.set_threshold, *gc.get_threshold())
@@ -113,7 +116,7 @@ class Agent:
             raise TurncreditError(f"the batch for step {step + 1} was sampled from other weights than the trainer's")
         credits = [self.credit(group) for group in forest.groups]
         metrics = {"tied_groups": sum(credit.tied for credit in credits) / len(credits)}
-        if self.config.method not in ("grpo", "toolanchor"):
+        if self.config.method != "grpo":
             metrics |= explain(credits) | {"credit/seconds": self._credit_seconds}
         self._credit_seconds = 0.0
         if self.staleness:
@@ -125,7 +128,11 @@ class Agent:
             credits = [credit.only(self.method.trained) for credit in credits]
         batch = build_batch(credits, train.average, rollout.max_reply_tokens, keep_idle=train.kl > 0, version=step)
         self.serving.rest()
-        return self.learner.update(batch, learning_rate, train.passes) | metrics
+        return self.learner.update(batch, learning_rate, train.passes) | metrics | self.take_spent()
+
+    def take_spent(self) -> dict[str, float]:
+        """The tokens that were sampled, forks' among them, and that the method had scored, since it was last asked."""
+        return {name: self.spent.pop(name, 0) for name in SPENT}
 
     @contextmanager
     def _crediting(self) -> Iterator[None]:
@@ -138,10 +145,10 @@ class Agent:
             return LocalServing(self.learner, self.loop)
         from turncredit.stages.vllm_serving import VllmServing
 
-        scores = self._gathers and self.method.scores and type(self.method).gather is not Method.gather
+        scores = self._gathers and asks_for_scores(self.method)
         return VllmServing(self.learner, self.loop, vocabulary, banned, scores)
 
     def _rollout(self, env: EnvConfig) -> Rollout:
         keep_states, named = self._gathers and "fork" in self.method.needs, "candidates" in self.method.needs
         driver = replace(make_driver(env, self._sharers), candidates=env is self.config.env and named)
-        return Rollout(driver, self.chat, self.serving.sampler, self.config.rollout, keep_states)
+        return Rollout(driver, self.chat, self.serving.sampler, self.config.rollout, keep_states, self.spent)

@@ -7,6 +7,8 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 from turncredit.config import Config
+from turncredit.envs import Prompted
+from turncredit.envs.benchmarks.presets import preset_of
 from turncredit.envs.driver import Driver
 from turncredit.envs.outages import EnvironmentFailure
 from turncredit.episodes.chat import Chat
@@ -17,7 +19,7 @@ from turncredit.stages.datasets import CONVERSATIONS, TaskSet
 from turncredit.stages.layout import check_scale
 from turncredit.stages.parts import make_method
 from turncredit.stages.teachers import check_anchor
-from turncredit.training.hub import context_limit, load_chat, load_tokenizer
+from turncredit.training.hub import context_limit, load_chat, load_looks, load_tokenizer
 
 TRIAL_SECONDS = 10
 
@@ -36,6 +38,15 @@ def check_fit(config: Config, driver: Driver) -> None:
         raise TurncreditError(f"sft.steps is {config.sft.steps}, and {name} has no demonstrate method; set sft.data")
     if config.sft.data and not config.sft.steps:
         raise TurncreditError("sft.data is set, and sft.steps is 0")
+    if config.screen.sft and (not config.sft.steps or environment.forking == "never"):
+        raise TurncreditError(
+            "screen.sft runs the warm start's calls, so it needs sft.steps and a forkable environment"
+        )
+    if config.screen.sft and config.sft.data and not issubclass(environment, Prompted):
+        raise TurncreditError(f"screen.sft plays each conversation as a prompt, and {name} does not take prompts")
+    preset, traces = preset_of(config.env.benchmark), config.mlflow.traces
+    if preset and preset.secret and traces and (traces is True or name in traces):
+        raise TurncreditError(f"mlflow.traces would copy the decrypted text of {config.env.benchmark}; set it to false")
     check_cache(config)
     check_anchor(config, environment)
     if config.method == "critical-state" and config.rollout.group_size < 2:
@@ -65,7 +76,10 @@ def check_cache(config: Config) -> None:
 
 def check_model(config: Config, folder: Path) -> Chat:
     check_context(config, folder)
-    return load_chat(folder, load_tokenizer(folder), config)
+    tokenizer = load_tokenizer(folder)
+    if config.sampler.name == "vllm" and (looks := load_looks(folder, tokenizer, config)):
+        looks.check_servable()
+    return load_chat(folder, tokenizer, config)
 
 
 def check_context(config: Config, folder: Path) -> None:

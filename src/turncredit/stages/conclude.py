@@ -7,8 +7,9 @@ from turncredit.credit.catalog import SCORED
 from turncredit.errors import TurncreditError
 from turncredit.stages.checkpoints import last_checkpoint
 from turncredit.stages.diagnose import diagnose
-from turncredit.stages.promote import STAGES, promote
+from turncredit.stages.promote import promote
 from turncredit.stages.run import OWNER, Record, Run, store_of
+from turncredit.stages.summary import STAGES
 from turncredit.tracking.store import is_s3
 
 
@@ -46,6 +47,7 @@ def _fail(run: Run) -> None:
     due = {"sft": run.warm_start, "score": method in SCORED and not run.store.has("evaluate-baseline")}
     due |= {"diagnose": method == "critical-state", "anchor-sft": run.has_anchors}
     due |= dict.fromkeys(("audit", "verify", "evaluate-anchored"), method == "toolanchor")
+    due |= {f"screen-{purpose}": run.screens(purpose) for purpose in ("sft", "rl")}
     stages = (each for each in STAGES if due.get(each, True))
     stage = next((each for each in stages if not run.store.has(each)), "promote")
     if run.home.read("summary.json") is None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from turncredit.config import Config, EnvConfig
 from turncredit.envs import exact
-from turncredit.envs.benchmarks.presets import preset_of
 from turncredit.envs.columns import read_tasks
 from turncredit.envs.conversations import Conversation
 from turncredit.envs.driver import Driver
@@ -63,16 +62,7 @@ def side_envs(config: Config) -> dict[str, EnvConfig]:
     return sides | ({CONVERSATIONS: shown} if config.sft.data else {})
 
 
-def check_secrecy(config: Config) -> None:
-    preset, traces = preset_of(config.env.benchmark), config.mlflow.traces
-    if preset and preset.secret and traces and (traces is True or config.env.name in traces):
-        raise TurncreditError(
-            f"mlflow.traces would copy the decrypted text of {config.env.benchmark} to MLflow; set it to false"
-        )
-
-
 def load_sets(config: Config, driver: Driver) -> dict[str, TaskSet]:
-    check_secrecy(config)
     training, held_out = load_split(config.env, driver, config.env.held_out)
     if not (training.tasks and held_out.tasks):
         raise TurncreditError(

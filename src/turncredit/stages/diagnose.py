@@ -69,7 +69,7 @@ def _diagnose(run: Run, artifact: Path) -> Record:
             f"credit.options.turn is {method.fork_at}, and the first batch has only {', '.join(names)}"
         )
     with Agent(run.start, run.config) as agent:
-        tasks = TaskStream(run.tasks("training"), task_seed(run, "diagnose"))
+        tasks = TaskStream(run.tasks_for("rl"), task_seed(run, "diagnose"))
         sampler = NestedSampler(agent, tasks, method)
         findings = diagnosis.diagnose(names, sampler, method)
     write_forest(Forest(sampler.groups), artifact / EPISODES)
@@ -78,6 +78,7 @@ def _diagnose(run: Run, artifact: Path) -> Record:
     metrics = {
         "samples": used * method.actions * method.continuations,
         "budget_used": used / len(names) / method.prefixes,
+        **agent.take_spent(),
     }
     for each in findings:
         intervals = {"trainability": each.trainability, "headroom": each.headroom, "leak": each.leak}

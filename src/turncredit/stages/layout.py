@@ -53,6 +53,8 @@ def check_scale(config: Config) -> None:
     sampler, train = config.sampler, config.train
     if sampler.name == "local" and (sampler.urls or sampler.gpus):
         raise TurncreditError(f"sampler.{'urls' if sampler.urls else 'gpus'} needs sampler.name: vllm")
+    if sampler.name == "vllm" and config.lora and config.vision.train:
+        raise TurncreditError("vLLM would ignore an adapter on the vision tower; unset vision.train, or lora")
     if train.offload == "all" and train.zero == 2:
         raise TurncreditError("train.offload: all needs train.zero: 3, which is the stage that shares out the weights")
 

@@ -36,6 +36,7 @@ class AgentPolicy:
     ) -> list[Floats]:
         if not turns:
             return []
+        self._agent.spent["scored_tokens"] += sum(len(turn.tokens) for turn in turns)
         self._agent.serving.rest()
         lots = self._lots(turns, asides or [""] * len(turns))
         scores = np.concatenate([self._agent.learner.score(paths, reference) for paths in lots])
@@ -46,8 +47,8 @@ class AgentPolicy:
     def answer(self, turn: Turn) -> str:
         return self._agent.chat.answer(turn)
 
-    def lead_in(self, turn: Turn, header: str) -> tuple[int, str]:
-        return self._agent.chat.lead_in(turn, header)
+    def answering(self, fork: Fork, header: str) -> Fork:
+        return self._agent.rollout.answering(fork, header)
 
     def gold_calls(self, task: Task) -> Sequence[Call] | None:
         return self._agent.rollout.driver.environment.gold_calls(task)

@@ -44,7 +44,7 @@ class Progress:
                 self._saved_step = self.step
                 break
         self._resumed_seconds = self._seconds()
-        self.tasks = TaskStream(tasks or run.tasks("training"), task_seed(run, stage), position)
+        self.tasks = TaskStream(tasks or run.tasks_for("rl"), task_seed(run, stage), position)
         self._position = position  # where the step after the last finished one begins
         self._checkpoints = Checkpoints(run.store, stage, learner)
         self._out_of_time = False

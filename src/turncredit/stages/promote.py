@@ -1,31 +1,22 @@
 """Registers the trained model, and moves the alias to it only if it beats the champion."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from turncredit.evaluation.gate import judge, without_keys
-from turncredit.evaluation.paired import paired_gain
-from turncredit.evaluation.report import render_report
-from turncredit.stages.audit import new_tools
-from turncredit.stages.diagnose import summary_of
 from turncredit.stages.mirror import mirror
-from turncredit.stages.run import FORMAT, Record, Run, ended_early
+from turncredit.stages.report import write_report
+from turncredit.stages.run import Record, Run, ended_early
+from turncredit.stages.summary import records_of, summarise
 from turncredit.tracking.store import to_json
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
-STAGES = (
-    *("prepare", "sft", "rollout", "score", "diagnose", "audit", "verify", "anchor-sft"),
-    *("evaluate-baseline", "evaluate-champion", "evaluate-anchored", "grpo", "evaluate-final"),
-)
-
 
 def promote(run: Run) -> Record:
     """The record holds the run's summary, which also goes to the run's folder."""
     record, training = run.stage("promote", lambda _: _promote(run)), run.record("grpo")
-    rewards = [step["reward"] for step in training["history"]]
-    run.home.write("report.html", render_report(record["summary"], rewards).encode())
+    write_report(run, record["summary"])
     if not (ended_early(training) or training.get("adapter", True)):  # an adapter may name one as its base
         run.store.delete("registry")
     mirror(run, "promote")
@@ -35,58 +26,24 @@ def promote(run: Run) -> Record:
 
 
 def _promote(run: Run) -> Record:
-    records = {stage: run.record(stage) for stage in filter(run.store.has, STAGES)}
+    records = records_of(run)
     for stage in records:
         mirror(run, stage)
-    training, baseline, champion, final = (
-        records[stage] for stage in ("grpo", "evaluate-baseline", "evaluate-champion", "evaluate-final")
-    )
-    roles = {stage.removeprefix("evaluate-"): each for stage, each in records.items() if stage.startswith("evaluate-")}
+    training, champion, final = (records[stage] for stage in ("grpo", "evaluate-champion", "evaluate-final"))
     version = _register(run, training["steps"], final)
     if training["stopped"]:
         verdict, reason = "inconclusive", f"training stopped early: {training['stopped']}"
     else:
         verdict, reason = _contend(run, version, final, champion)
     run.tracker.client.set_model_version_tag(version.name, version.version, "verdict", verdict)
-    summary = {
-        "format": FORMAT,
-        "method": run.config.method,
-        "status": "stopped" if training["stopped"] else "succeeded",
-        "steps": training["steps"],
-        "out_of_time": training.get("out_of_time", False),
-        "baseline": baseline["metrics"],
-        "final": final["metrics"],
-        "champion": champion["metrics"],
-        "guards": {
-            name: {role: each["guards"][name]["metrics"] for role, each in roles.items() if each.get("guards")}
-            for name in run.config.guards
-        },
-        **_of_method(run, records),
-        "gain": asdict(paired_gain(baseline["outcomes"], final["outcomes"], final.get("families"))),
-        "promoted": verdict == "better",
-        "verdict": verdict,
-        "reason": reason,
-        "model": run.trained,
-        "registered": f"models:/{version.name}/{version.version}",
-        "mlflow_run_id": run.mlflow_run_id,
-        "seconds": {stage: record["seconds"] for stage, record in records.items()},
-    }
+    summary = summarise(run, records) | {"promoted": verdict == "better", "verdict": verdict, "reason": reason}
+    summary["registered"] = f"models:/{version.name}/{version.version}"
     # An error's text may quote a task, so MLflow gets none.
     public = summary | {"reason": "training stopped early"} if training["stopped"] else summary
     run.tracker.client.log_dict(run.mlflow_run_id, public, "summary.json")
     metrics = {f"gain/{key}": value for key, value in summary["gain"].items()} | {"promoted": int(verdict == "better")}
     note = f"version {version.version}" + (f" is now @{run.config.mlflow.alias}" if summary["promoted"] else "")
     return {"summary": summary, "metrics": metrics, "note": note}
-
-
-def _of_method(run: Run, records: dict[str, Record]) -> Record:
-    if "diagnose" in records:
-        return summary_of(records["diagnose"])
-    if "verify" not in records:
-        return {}
-    anchors = {key: records["verify"][key] for key in ("funnel", "rejections", "table", "note")}
-    anchors |= {"teachers": [each.model for each in run.config.anchor.teachers], "new_tools": new_tools(run)}
-    return {"anchors": anchors, "anchored": records["evaluate-anchored"]["metrics"]}
 
 
 def _register(run: Run, steps: int, final: Record) -> "ModelVersion":

@@ -47,14 +47,15 @@ def earlier_run(config: Config) -> Run | None:
 
 
 def inherit(run: Run) -> None:
-    """Copies what was found before RL. Finding it again could choose another turn, or other anchors."""
-    if not run.resumes or run.config.method not in STAGED or run.store.has("grpo"):
+    """Copies what was found before RL. Finding it again could choose other tasks, another turn or other anchors."""
+    if not run.resumes or run.store.has("grpo"):
         return
     earlier = Run.open(run.resumes[0])
     stages = ["rollout", "diagnose", "audit", "verify", "anchor-sft"]
     trained = any(last_checkpoint(store_of(each), stage) for each in run.resumes for stage in ("anchor-sft", "grpo"))
     if run.config.anchor.token_budget > earlier.config.anchor.token_budget and not trained:
         stages = ["rollout"]  # the answers so far are cached, so only the rest are paid for
+    stages = ["screen-sft", "screen-rl", *stages * (run.config.method in STAGED)]
     for stage in (each for each in stages if earlier.store.has(each) and not run.store.has(each)):
         with run.store.publish(stage) as artifact:
             if stage == "anchor-sft":  # the model is read where it lies

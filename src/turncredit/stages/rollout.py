@@ -10,7 +10,7 @@ from turncredit.envs.tasks import TaskStream
 from turncredit.episodes.files import EPISODES, write_forest
 from turncredit.episodes.forest import Forest, Fork
 from turncredit.errors import TurncreditError
-from turncredit.evaluation.metrics import describe, too_many_errors, tool_failure_note
+from turncredit.evaluation.metrics import SPENT, describe, too_many_errors, tool_failure_note
 from turncredit.sampling.shard import Shard
 from turncredit.stages.run import Record, Run
 from turncredit.stages.shards import merge, play_shard, shard_records
@@ -38,7 +38,7 @@ def _sample(run: Run, shard: Shard, artifact: Path) -> Record:
     gathers = run.config.method not in SCORED + STAGED  # or else the next stage judges the batch
     config = run.config.model_copy(update={"rollout": run.config.first_batch})
     with Agent(run.start, config, sharers=shard.count, gathers=gathers) as agent:
-        feed = Feed(agent, TaskStream(run.tasks("training"), task_seed(run, "grpo")), shard=shard)
+        feed = Feed(agent, TaskStream(run.tasks_for("rl"), task_seed(run, "grpo")), shard=shard)
         forest = feed.take(0, gathers)
         if "replay" in agent.method.needs:
             _ready_for_replay(agent, forest)
@@ -46,7 +46,8 @@ def _sample(run: Run, shard: Shard, artifact: Path) -> Record:
     explain(credits)
     write_forest(forest, artifact / EPISODES)
     useful = sum(not credit.tied for credit in credits)
-    return {"metrics": {"groups": len(forest.groups), "useful": useful}, "note": f"{len(forest.groups)} groups"}
+    metrics = {"groups": len(forest.groups), "useful": useful} | agent.take_spent()
+    return {"metrics": metrics, "note": f"{len(forest.groups)} groups"}
 
 
 def _ready_for_replay(agent: "Agent", forest: Forest) -> None:
@@ -66,6 +67,7 @@ def _merge(run: Run, shards: Sequence[str], artifact: Path) -> Record:
     forest, position = merge(run, "rollout", shards, EPISODES)
     write_forest(forest, artifact / EPISODES)
     metrics, useful = describe(forest), sum(record["metrics"]["useful"] for record in records)
+    metrics |= {name: sum(record["metrics"].get(name, 0) for record in records) for name in SPENT}
     failure = too_many_errors(forest, run.config.rollout.max_error_share)
     judged = run.config.method not in SCORED + STAGED
     if judged and not (failure or useful):

@@ -13,6 +13,7 @@ from turncredit.config import Config
 from turncredit.envs.snapshot import TaskFile
 from turncredit.episodes.files import check_format
 from turncredit.errors import TurncreditError, one_line
+from turncredit.stages.datasets import CONVERSATIONS
 from turncredit.stages.mirror import mirror
 from turncredit.tracking.events import emit
 from turncredit.tracking.outbox import Outbox
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from turncredit.tracking.tracker import Tracker
 
 FORMAT = 1
+KEPT = "kept.jsonl"
 OWNER = ".job"  # holds the id of the pipeline run that last prepared this one
 # How long a finished stage waits for MLflow. What it could not send, `promote` sends from the stage's record.
 FLUSH_SECONDS = 30.0
@@ -95,6 +97,20 @@ class Run:
     def tasks(self, side: str) -> TaskFile:
         with self.store.fetch("prepare", f"{side}.jsonl") as folder:
             return TaskFile.open(folder / f"{side}.jsonl")
+
+    def side(self, purpose: str) -> str:
+        """The set that sft or rl draws on."""
+        return CONVERSATIONS if purpose == "sft" and self.config.sft.data else "training"
+
+    def screens(self, purpose: str) -> bool:
+        return self.config.screen.sft and self.warm_start if purpose == "sft" else self.config.screen.rl
+
+    def tasks_for(self, purpose: str) -> TaskFile:
+        """What is left of that set after screening."""
+        if not self.screens(purpose):
+            return self.tasks(self.side(purpose))
+        with self.store.fetch(f"screen-{purpose}", KEPT) as folder:
+            return TaskFile.open(folder / KEPT)
 
     def record(self, name: str) -> Record:
         return read_record(self.store, name)

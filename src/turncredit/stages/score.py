@@ -32,7 +32,7 @@ def _score(run: Run, artifact: Path) -> Record:
         began = time.monotonic()
         agent.gather(forest.groups, derive_seed(config.seed, "score"))
         credits = [agent.credit(group) for group in forest.groups]
-        metrics = explain(credits) | {"credit/seconds": time.monotonic() - began}
+        metrics = explain(credits) | {"credit/seconds": time.monotonic() - began} | agent.take_spent()
     write_forest(forest, artifact / EPISODES)
     if not (useful := [credit for credit in credits if not credit.tied]):
         raise TurncreditError(nothing_to_learn(run, forest, artifact / EPISODES))

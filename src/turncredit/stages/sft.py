@@ -9,7 +9,6 @@ from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import first_error
 from turncredit.seeds import derive_seed
 from turncredit.stages.conversations import imitation, tools_of
-from turncredit.stages.datasets import CONVERSATIONS
 from turncredit.stages.launch import launch
 from turncredit.stages.parts import make_driver
 from turncredit.stages.run import Record, Run
@@ -30,11 +29,10 @@ def train(run: Run, team: "Team", artifact: Path) -> Record:
     from turncredit.training.batch import build_batch
 
     config = run.config
-    side = CONVERSATIONS if config.sft.data else "training"
     tools = tools_of(make_driver(config.env), run.tasks("training")[0]) if config.sft.data else []
     with (
         Agent(run.model, config, "sft", team) as agent,
-        Progress(run, "sft", agent.learner, config.sft, tasks=run.tasks(side)) as progress,
+        Progress(run, "sft", agent.learner, config.sft, tasks=run.tasks_for("sft")) as progress,
     ):
         for step in progress.steps():
             tasks, seed = progress.tasks.take(config.sft.tasks), derive_seed(config.seed, "sft", step)

@@ -35,7 +35,7 @@ def _verify(run: Run, artifact: Path) -> Record:
     settings = run.config.anchor
     with run.store.fetch("rollout") as batch, run.store.fetch("audit") as audited:
         forest, proposals = read_forest(batch / EPISODES), read_proposals(audited)
-    trials = _play(run, forest, alive(proposals)) if alive(proposals) else []
+    trials, spent = _play(run, forest, alive(proposals)) if alive(proposals) else ([], {})
     if settings.verify and settings.judge:
         by_proposal = {id(trial.proposal): trial for trial in trials}
 
@@ -57,11 +57,11 @@ def _verify(run: Run, artifact: Path) -> Record:
     record = funnel(proposals, steps)
     note = " -> ".join(f"{count} {step}" for step, count in record["funnel"].items())
     note += "; not verified" * (not settings.verify) + "; no anchor survived, so SFT is skipped" * (not anchors)
-    metrics = record["funnel"] | {"anchors": len(anchors), "tokens_spent": tokens_spent(run.store)}
+    metrics = record["funnel"] | spent | {"anchors": len(anchors), "tokens_spent": tokens_spent(run.store)}
     return record | {"metrics": metrics, "note": note}
 
 
-def _play(run: Run, forest: Forest, proposals: Sequence[Proposal]) -> list[_Trial]:
+def _play(run: Run, forest: Forest, proposals: Sequence[Proposal]) -> tuple[list[_Trial], dict[str, float]]:
     from turncredit.stages.agent import Agent
 
     settings, seed = run.config.anchor, partial(derive_seed, run.config.seed, "verify")
@@ -78,7 +78,7 @@ def _play(run: Run, forest: Forest, proposals: Sequence[Proposal]) -> list[_Tria
         resumed["without"] = _tally([branch for branch in branches if not branch.error])
         if not checks.clear_gain(*resumed["with"], *resumed["without"]):
             trial.proposal.rejection = "the gain over resuming without it is not clear"
-    return trials
+    return trials, agent.take_spent()
 
 
 def _well_formed(agent: "Agent", forest: Forest, proposals: Sequence[Proposal]) -> list[_Trial]:

@@ -23,7 +23,7 @@ from turncredit.stages.learner import Learner
 from turncredit.stages.servers import Servers
 from turncredit.stages.serving import Result, Serving, stored_fingerprint
 from turncredit.training.export import for_server
-from turncredit.training.hub import adapter_base, fetch_model
+from turncredit.training.hub import adapter_base, fetch_model, load_looks, load_tokenizer
 from turncredit.training.models import export_stored, pick_device, pick_dtype
 
 PROBE_PROMPT, SHORT_PROBE, LONG_PROBE = 12, 8, 48  # tokens
@@ -37,11 +37,12 @@ class VllmServing(Serving):
     def __init__(self, learner: Learner, loop: Loop, vocabulary: int, banned: Collection[int], scores: bool) -> None:
         self._method_scores = scores
         self._learner, self._loop, self._settings = learner, loop, learner.config.sampler
-        self.sampler = VllmSampler(self._settings, banned)
+        self._stored = fetch_model(learner.reference)
+        self._looks = load_looks(self._stored, load_tokenizer(self._stored), learner.config)
+        self.sampler = VllmSampler(self._settings, banned, self._looks)
         allowed = np.setdiff1d(np.arange(vocabulary), list(banned))
         self._prompt: list[int] = np.random.default_rng(0).choice(allowed, PROBE_PROMPT).tolist()
         self._heard: list[Reply] = []  # each replica's reply to the probe, at the last version
-        self._stored = fetch_model(learner.reference)
         self._base = adapter_base(self._stored)
         self._lora_rank = _lora_rank(learner, self._stored)
         self._adapters: dict[str, Path] = {}
@@ -54,7 +55,10 @@ class VllmServing(Serving):
         learner, settings, layout, config = self._learner, self._settings, self._learner.layout, self._learner.config
         plays, base = learner.purpose == "play", self._base or learner.reference
         dtype = str(pick_dtype(config.precision, pick_device(config.device))).removeprefix("torch.")
-        needs = Needs(max(config.rollout.max_context_tokens, PROBE_PROMPT + LONG_PROBE), self._lora_rank, dtype)
+        context = max(config.rollout.max_context_tokens, PROBE_PROMPT + LONG_PROBE)
+        needs = Needs(context, self._lora_rank, dtype, config.vision.processor if self._looks else None)
+        if self._looks:
+            self._looks.check_servable()
         # A model that only plays is loaded here as well only if the method asks it for scores.
         self._sleeps = layout.shared and (not plays or self._method_scores)
         can_broadcast = bool(learner.gpus) and not (plays or layout.shared or self._lora_rank)

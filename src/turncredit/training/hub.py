@@ -124,7 +124,7 @@ def load_looks(folder: Path, tokenizer: Any, config: "Config") -> Looks | None:
     processor = AutoImageProcessor.from_pretrained(source, backend="pil", **options)
     if unknown := options.keys() - processor.valid_kwargs.__annotations__.keys():
         raise TurncreditError(f"vision.processor: {type(processor).__name__} has no setting {min(unknown)}")
-    return family(architecture, processor, tokenizer, options)
+    return family(architecture, processor, tokenizer)
 
 
 def load_chat(folder: Path, tokenizer: Any, config: "Config") -> Chat:

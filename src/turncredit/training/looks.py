@@ -1,7 +1,7 @@
 """How each family of vision-language models spells an image in a prompt, and prepares its pixels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 from pathlib import Path
@@ -17,10 +17,9 @@ class Looks(ABC):
 
     tiles_axis: int  # along which several images' inputs are joined
 
-    def __init__(self, architecture: Any, processor: Any, tokenizer: Any, options: Mapping[str, Any] = {}) -> None:
+    def __init__(self, architecture: Any, processor: Any, tokenizer: Any) -> None:
         self.placeholder: int = architecture.image_token_id
         self._architecture, self._processor, self._tokenizer = architecture, processor, tokenizer
-        self._options = dict(options)
         self._by_size = lru_cache(maxsize=1024)(self._spell)
 
     def spell(self, image: Image) -> Sequence[int]:
@@ -45,9 +44,8 @@ class Looks(ABC):
         each = [self._processor(images=[opened(image)], return_tensors="pt") for image in images]
         return {name: torch.cat([one[name] for one in each], self.tiles_axis) for name in (each[0] if each else ())}
 
-    @property
-    def server_options(self) -> dict[str, Any]:
-        return self._options
+    def check_servable(self) -> None:  # noqa: B027 (optional)
+        """Fails if vLLM cannot read images as they are prepared here."""
 
     def save(self, folder: Path) -> None:
         self._processor.save_pretrained(folder)
@@ -84,9 +82,11 @@ class IdeficsLooks(Looks):
 
     tiles_axis = 1
 
-    @property
-    def server_options(self) -> dict[str, Any]:
-        return self._options and self._options | {"image_seq_len": self._tile_tokens}
+    def check_servable(self) -> None:
+        if self._processor.max_image_size["longest_edge"] != (side := self._architecture.vision_config.image_size):
+            raise TurncreditError(
+                f"vLLM takes only tiles of {side} pixels; set vision.processor.max_image_size to that"
+            )
 
     def save(self, folder: Path) -> None:
         self._whole_processor().save_pretrained(folder)

@@ -1,10 +1,13 @@
 """What a server must offer. vLLM's routes move between releases, and its defaults would give wrong numbers."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from turncredit.sampling.vllm.replica import Replica
 
+GENERATE = "/inference/v1/generate"  # the one route that takes ids and images together
 _DEV = "VLLM_SERVER_DEV_MODE=1, on vLLM 0.32 or later"
 _ROUTES = ("/server_info", "/collective_rpc", "/reset_prefix_cache", "/update_weight_version", "/weight_info")
 
@@ -14,6 +17,7 @@ class Needs:
     context_tokens: int
     lora_rank: int  # 0 for full weights
     dtype: str
+    images: Mapping[str, Any] | None = None  # for a model that sees, the settings of its image processor
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,11 @@ async def inspect(replica: Replica, needs: Needs) -> Offer:
         f"--enable-lora --max-lora-rank {needs.lora_rank} or more": lora_rank >= needs.lora_rank,
         "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1": "/v1/load_lora_adapter" in routes or not needs.lora_rank,
     }
+    if needs.images is not None:
+        given = (model["multimodal_config"] or {}).get("mm_processor_kwargs") or {}
+        remedies["--enable-scale-out"] = GENERATE in routes
+        remedies["its tokenizer"] = not model["skip_tokenizer_init"]
+        remedies[f"--mm-processor-kwargs '{json.dumps(needs.images)}'"] = given == needs.images
     if wanted := [remedy for remedy, met in remedies.items() if not met]:
         raise replica.error(f"must be started with {', '.join(wanted)}")
     served = (await replica.call("/v1/models"))["data"]

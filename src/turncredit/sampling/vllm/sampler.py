@@ -6,41 +6,40 @@ import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import aiohttp
 
 from turncredit.episodes.forest import Group
+from turncredit.episodes.images import data_uri
 from turncredit.errors import TurncreditError
 from turncredit.sampling.loop import first, together
 from turncredit.sampling.sampler import Reply, Request, Sample
 from turncredit.sampling.vllm.admission import Admission
-from turncredit.sampling.vllm.checks import Needs, Offer, inspect
+from turncredit.sampling.vllm.checks import GENERATE, Needs, Offer, inspect
 from turncredit.sampling.vllm.replica import SILENCE_SECONDS, Replica
 
 if TYPE_CHECKING:
     from turncredit.config import SamplerConfig
+    from turncredit.training.looks import Looks
 
 MAX_BANNED = 1024  # vLLM's limit
 BAN = -100  # the strongest bias that it takes
 # Ids and their log-probabilities, with no default of the server's in the way.
-_PLAIN: dict[str, Any] = {
-    "logprobs": 0,
-    "return_token_ids": True,
-    "return_tokens_as_token_ids": True,
-    "ignore_eos": True,
-}
-_PLAIN |= {"top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+_PLAIN: dict[str, Any] = {"logprobs": 0, "ignore_eos": True, "top_p": 1, "top_k": 0, "min_p": 0}
+_PLAIN |= {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 Result = TypeVar("Result")
+Json = dict[str, Any]
+_Answer = tuple[Json, list[float]]  # a choice, and its tokens' log-probabilities
 
 
 class VllmSampler:
     """Use it on one event loop. It samples nothing between `hold` and `release`, or before the first `release`."""
 
-    def __init__(self, settings: "SamplerConfig", banned: Collection[int]) -> None:
+    def __init__(self, settings: "SamplerConfig", banned: Collection[int], looks: "Looks | None" = None) -> None:
         if len(banned) > MAX_BANNED:
             raise TurncreditError(f"model: it has {len(banned)} spare or placeholder tokens; vLLM can ban {MAX_BANNED}")
-        self.fingerprint = ""
+        self.fingerprint, self._looks = "", looks
         self.replicas: list[Replica] = []
         self.offers: list[Offer] = []
         self._settings, self._bias = settings, dict.fromkeys(map(str, sorted(banned)), BAN)
@@ -143,6 +142,8 @@ class VllmSampler:
             raise replica.error("cannot clear its prefix cache; is something else sending it requests?")
 
         await together(*map(clear, self.replicas))
+        if self._looks:  # or it would go on using the features that an earlier tower computed
+            await self.everywhere("/reset_encoder_cache", {})
 
     async def probe(self, request: Request, adapter: str) -> list[Reply]:
         """Each replica's reply, from weights that may not be released yet.
@@ -152,27 +153,42 @@ class VllmSampler:
         return await together(*(self._ask(index, request, 0, adapter) for index in range(len(self.replicas))))
 
     async def _sample(self, index: int, request: Request) -> Reply:
-        if request.images:
-            raise TurncreditError("the vLLM sampler cannot read images yet")
         while not self._open.is_set():
             await self._open.wait()
         return await self._ask(index, request, self._version, self._adapter)
 
     async def _ask(self, index: int, request: Request, version: int, adapter: str) -> Reply:
-        body = _PLAIN | {"model": adapter or self.offers[index].model, "logit_bias": self._bias or None}
-        body |= {"prompt": request.prompt, "max_tokens": request.max_tokens, "temperature": request.temperature}
-        body |= {"seed": request.seed, "stop_token_ids": sorted(request.stop_ids)}
+        sampling = _PLAIN | {"max_tokens": request.max_tokens, "temperature": request.temperature, "seed": request.seed}
+        sampling |= {"stop_token_ids": sorted(request.stop_ids), "logit_bias": self._bias or None}
+        body = {"model": adapter or self.offers[index].model, "return_token_ids": True}
         self._running[adapter] += 1
         try:
-            choice = (await self.replicas[index].call("/v1/completions", body))["choices"][0]
+            ask = self._with_images if request.images else self._complete
+            choice, logprobs = await ask(self.replicas[index], request, body, sampling)
         finally:
             self._running -= Counter([adapter])
             self._idle.set()
-        tokens, logprobs = choice["token_ids"], choice["logprobs"]["token_logprobs"]
+        tokens = choice["token_ids"]
         stopped = bool(tokens) and tokens[-1] in request.stop_ids
         if len(tokens) != len(logprobs) or not (stopped or len(tokens) == request.max_tokens):
             raise self.replicas[index].error(f"cut a reply short ({choice['finish_reason']})")
         return Reply(tokens, logprobs, "stop" if stopped else "length", version)
+
+    async def _complete(self, replica: Replica, request: Request, body: Json, sampling: Json) -> _Answer:
+        body = body | sampling | {"prompt": request.prompt, "return_tokens_as_token_ids": True}
+        (choice,) = (await replica.call("/v1/completions", body))["choices"]
+        return choice, choice["logprobs"]["token_logprobs"]
+
+    async def _with_images(self, replica: Replica, request: Request, body: Json, sampling: Json) -> _Answer:
+        """The server spells each image itself, and must do so as the trainer will."""
+        parts = [{"type": "image_url", "url": data_uri(each), "uuid": each.digest} for each in request.images]
+        ids = cast("Looks", self._looks).unspelt(request.prompt, request.images)
+        body = body | {"token_ids": ids, "content_parts": parts, "sampling_params": sampling | {"detokenize": False}}
+        answer = await replica.call(GENERATE, body)
+        if answer["prompt_token_ids"] != request.prompt:
+            raise replica.error("spells an image in other tokens than the trainer does; check vision.processor")
+        (choice,) = answer["choices"]
+        return choice, [each["logprob"] for each in choice["logprobs"]["content"]]
 
     async def _unload(self, adapter: str) -> None:
         self._adapters.discard(adapter)

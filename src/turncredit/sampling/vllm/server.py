@@ -1,5 +1,6 @@
 """Starts vLLM's servers on this machine, and stops them."""
 
+import json
 import os
 import re
 import socket
@@ -77,7 +78,12 @@ def command(model: str, launch: Launch, gpus: int, host: str, port: int) -> list
         "vllm.entrypoints.openai.api_server",
     ]
     words += ["--model", model, "--host", host, "--port", str(port), "--dtype", needs.dtype]
-    words += ["--max-model-len", str(needs.context_tokens), "--enable-prefix-caching", "--skip-tokenizer-init"]
+    words += ["--max-model-len", str(needs.context_tokens), "--enable-prefix-caching"]
+    if needs.images is None:
+        words += ["--skip-tokenizer-init"]
+    else:
+        words += ["--enable-scale-out", "--mm-processor-kwargs", json.dumps(needs.images)]
+        words += ["--limit-mm-per-prompt", '{"video": 0}']  # or it would keep memory for one
     words += ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm", "--uvicorn-log-level", "warning"]
     if needs.lora_rank:
         rank = next((each for each in LORA_RANKS if each >= needs.lora_rank), needs.lora_rank)
