@@ -1,8 +1,11 @@
+from itertools import product
+
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 from turncredit.errors import TurncreditError
-from turncredit.evaluation.paired import Gain, paired_gain
+from turncredit.evaluation.paired import Gain, paired_gain, sign_flip
 
 
 def test_the_interval_is_that_of_a_plain_bootstrap_over_tasks():
@@ -33,3 +36,11 @@ def test_one_task_proves_nothing():
 def test_different_tasks_are_not_compared():
     with pytest.raises(TurncreditError, match="different tasks"):
         paired_gain({"a": 0}, {"b": 1})
+
+
+def test_the_exact_test_is_that_of_trying_every_sign_and_holds_far_into_the_tail():
+    gains = np.array([3, -1, 0, 2, 2, -3, 1, 1, 5, -2])
+    flipped = np.array(list(product([-1, 1], repeat=len(gains)))) @ gains
+    assert sign_flip(np.column_stack([gains, [5.0] * 10])) == pytest.approx((flipped >= gains.sum()).mean())
+    lone = np.repeat([[1.0, 1], [-1, 1], [0, 1]], [1700, 1300, 50], axis=0)
+    assert sign_flip(lone) == pytest.approx(binom.sf(1699, 3000, 0.5), rel=1e-6, abs=0)

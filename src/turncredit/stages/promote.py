@@ -1,8 +1,9 @@
 """Registers the trained model, and moves the alias to it only if it beats the champion."""
 
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from turncredit.evaluation.gate import judge, without_keys
+from turncredit.evaluation.gate import Judgement, judge, without_keys
 from turncredit.stages.mirror import mirror
 from turncredit.stages.report import write_report
 from turncredit.stages.run import Record, Run, ended_early
@@ -32,15 +33,17 @@ def _promote(run: Run) -> Record:
     training, champion, final = (records[stage] for stage in ("grpo", "evaluate-champion", "evaluate-final"))
     version = _register(run, training["steps"], final)
     if training["stopped"]:
-        verdict, reason = "inconclusive", f"training stopped early: {training['stopped']}"
+        judged = _judge(run, version, final, champion, run.champion_version)
+        # An error's text may quote a task, so MLflow gets none.
+        public = judged.void("training stopped early")
+        judged = judged.void(f"{public.finding}: {training['stopped']}")
     else:
-        verdict, reason = _contend(run, version, final, champion)
+        public = judged = _contend(run, version, final, champion)
+    verdict, reason = judged.verdict, judged.reason
     run.tracker.client.set_model_version_tag(version.name, version.version, "verdict", verdict)
-    summary = summarise(run, records) | {"promoted": verdict == "better", "verdict": verdict, "reason": reason}
-    summary["registered"] = f"models:/{version.name}/{version.version}"
-    # An error's text may quote a task, so MLflow gets none.
-    public = summary | {"reason": "training stopped early"} if training["stopped"] else summary
-    run.tracker.client.log_dict(run.mlflow_run_id, public, "summary.json")
+    summary: Record = summarise(run, records) | {"promoted": verdict == "better", "verdict": verdict, "reason": reason}
+    summary |= {"gate": asdict(judged.gate), "registered": f"models:/{version.name}/{version.version}"}
+    run.tracker.client.log_dict(run.mlflow_run_id, summary | {"reason": public.reason}, "summary.json")
     metrics = {f"gain/{key}": value for key, value in summary["gain"].items()} | {"promoted": int(verdict == "better")}
     note = f"version {version.version}" + (f" is now @{run.config.mlflow.alias}" if summary["promoted"] else "")
     return {"summary": summary, "metrics": metrics, "note": note}
@@ -58,24 +61,35 @@ def _register(run: Run, steps: int, final: Record) -> "ModelVersion":
         return register(run.tracker, run.config.mlflow.model_name, folder / "model", steps, facts, metrics)
 
 
-def _contend(run: Run, version: "ModelVersion", final: Record, champion: Record) -> tuple[str, str]:
+def _judge(run: Run, version: "ModelVersion", final: Record, champion: Record, number: str | None) -> Judgement:
+    """`number` is the champion's version."""
+    from turncredit.tracking.registry import look_of
+
+    margins = {name: guard.margin for name, guard in run.config.guards.items()}
+    return judge(final, champion, margins, look_of(run.tracker.client, version, number))
+
+
+def _contend(run: Run, version: "ModelVersion", final: Record, champion: Record) -> Judgement:
     """If another run took the alias meanwhile, this model must beat that one too, on its recorded evaluation."""
-    from turncredit.tracking.registry import alias_lock, facts_of, find_version, read_json
+    from turncredit.tracking.registry import alias_lock, facts_of, find_version, read_json, record_look
 
     client, alias = run.tracker.client, run.config.mlflow.alias
-    margins = {name: guard.margin for name, guard in run.config.guards.items()}
-    verdict, reason = judge(final, champion, margins)
-    if verdict != "better":
-        return verdict, reason
     with alias_lock(client, version):
+        judged = _judge(run, version, final, champion, run.champion_version)
+        looks = {run.champion_version: judged.gate.look}
         holder = find_version(client, version.name, alias)
-        if (holder and str(holder.version)) not in (run.champion_version, str(version.version)):
+        number = str(holder.version) if holder else None
+        if judged.verdict == "better" and number not in (run.champion_version, str(version.version)):
             facts, moved = facts_of(holder) if holder else {}, f"@{alias} moved while this run was going"
             if not (holder and facts.get("conditions", "") == run.facts.get("conditions")):
-                return "inconclusive", f"{moved}, and its holder was not evaluated under the same conditions"
+                return judged.void(f"{moved}, and its holder was not evaluated under the same conditions")
             rival = read_json(client, str(holder.run_id), f"evaluation-{facts['steps']}.json")
-            verdict, reason = judge(without_keys(final), rival, margins)
-            reason = f"{moved}, to version {holder.version}: {reason}"
-        if verdict == "better":
+            judged = _judge(run, version, without_keys(final), rival, number)
+            judged = replace(judged, finding=f"{moved}, to version {number}: {judged.finding}")
+            looks[number] = judged.gate.look
+        if judged.conclusive:
+            for opponent, look in looks.items():
+                record_look(client, version, opponent, look)
+        if judged.verdict == "better":
             client.set_registered_model_alias(version.name, alias, version.version)
-    return verdict, reason
+    return judged

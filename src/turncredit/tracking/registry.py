@@ -78,10 +78,39 @@ def read_json(client: MlflowClient, run_id: str, file: str) -> Any:
 def tried(client: MlflowClient, name: str, inputs: str, champion: str) -> str | None:
     """A version that was trained on these inputs, and that is the champion or was judged against it."""
     for version in client.search_model_versions(f"name = '{name}' and tags.`{PREFIX}inputs` = '{inputs}'"):
-        judged = version.tags.get("verdict") in ("better", "not_better")
-        if judged and champion in (uri_of(version), facts_of(version).get("champion", "")):
+        if _was_judged(version) and champion in (uri_of(version), facts_of(version).get("champion", "")):
             return uri_of(version)
     return None
+
+
+def _was_judged(version: ModelVersion) -> bool:
+    return version.tags.get("verdict") in ("better", "not_better")
+
+
+def look_of(client: MlflowClient, version: ModelVersion, champion: str | None) -> int:
+    """Its place among the challengers of that version, or with None, of the input model. A retry keeps its place.
+
+    Tasks, limits and code play no part: a challenger on other tasks is one more chance to be wrong all the same.
+    """
+    tag, uri = _look_tag(champion), f"models:/{version.name}/{champion}" if champion else ""
+    earlier = []
+    for other in client.search_model_versions(f"name = '{version.name}'"):
+        if str(other.version) == str(version.version):
+            if tag in other.tags:
+                return int(other.tags[tag])
+        # Earlier releases recorded no looks, only the verdict and the champion.
+        elif tag in other.tags or (_was_judged(other) and facts_of(other).get("champion", "") == uri):
+            earlier.append(int(other.tags.get(tag, 0)))
+    return 1 + max([len(earlier), *earlier])  # the highest outlasts the deletion of those before it
+
+
+def record_look(client: MlflowClient, version: ModelVersion, champion: str | None, look: int) -> None:
+    """Under the same `alias_lock` as `look_of`, so that no two versions take one place."""
+    client.set_model_version_tag(version.name, version.version, _look_tag(champion), str(look))
+
+
+def _look_tag(champion: str | None) -> str:
+    return f"{PREFIX}look.{champion or 'input'}"
 
 
 def registered_by(tracker: Tracker, steps: int) -> ModelVersion | None:
