@@ -37,9 +37,13 @@ def diagnose(run: Run) -> Record:
     """The record's `turn` is the one to train. If there is none, the run ends here."""
     record = run.stage("diagnose", lambda artifact: _diagnose(run, artifact))
     if not record["turn"]:
+        from turncredit.stages.report import write_report  # which imports this module
+
         summary = {"format": FORMAT, "method": run.config.method, "status": "skipped", "reason": record["note"]}
+        summary |= summary_of(record) | {"mlflow_run_id": run.mlflow_run_id}
+        write_report(run, summary)
         run.tracker.set_status("FINISHED", None)
-        run.home.write("summary.json", to_json(summary | summary_of(record) | {"mlflow_run_id": run.mlflow_run_id}))
+        run.home.write("summary.json", to_json(summary))
     return record
 
 

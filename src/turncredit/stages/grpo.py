@@ -11,6 +11,7 @@ from turncredit.evaluation.metrics import describe, too_many_errors
 from turncredit.sampling.sampler import SamplerError
 from turncredit.stages.audit import new_tools
 from turncredit.stages.diagnose import with_turn
+from turncredit.stages.kept import Keeper
 from turncredit.stages.launch import launch
 from turncredit.stages.run import Record, Run
 
@@ -36,10 +37,11 @@ def train(run: Run, team: "Team", artifact: Path) -> Record:
     with Agent(run.anchored, config, "rl", team) as agent:
         if first and first.fingerprint == stored_fingerprint(run.start):
             first.fingerprint = agent.learner.fingerprint()
-        with Progress(run, "grpo", agent.learner, config.train, position) as progress:
+        with Progress(run, "grpo", agent.learner, config.train, position) as progress, Keeper(run.store) as keeper:
             try:
                 bare = config.method in SCORED and not run.store.has("score")  # in a pipeline without that stage
-                stopped = _loop(agent, Feed(agent, progress.tasks, first, bare=bare), progress, new_tools(run))
+                feed = Feed(agent, progress.tasks, first, bare=bare)
+                stopped = _loop(agent, feed, progress, keeper, new_tools(run))
             except SamplerError:
                 progress.save()
                 raise
@@ -63,7 +65,7 @@ def _first_batch(run: Run) -> tuple[Forest | None, int]:
     return first, run.record("rollout").get("position", len(first.groups))
 
 
-def _loop(agent: "Agent", feed: "Feed", progress: "Progress", watched: list[str]) -> str | None:
+def _loop(agent: "Agent", feed: "Feed", progress: "Progress", keeper: Keeper, watched: list[str]) -> str | None:
     """Returns why it stopped, if errors stopped it."""
     for step in progress.steps(agent.config.train.max_hours):
         agent.serving.publish(step)
@@ -75,5 +77,7 @@ def _loop(agent: "Agent", feed: "Feed", progress: "Progress", watched: list[str]
             if metrics["errors"] == metrics["n"] or not step:
                 raise TurncreditError(stopped)
             return stopped
-        progress.finish_step(metrics | agent.update(forest, step, progress.learning_rate), feed.position)
+        metrics |= agent.update(forest, step, progress.learning_rate)
+        keeper.offer(step, forest, agent.credit)
+        progress.finish_step(metrics, feed.position)
     return None

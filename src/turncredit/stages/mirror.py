@@ -26,8 +26,7 @@ def mirror(run: "Run", stage: str) -> None:
     if "table" in record:
         for run_id in (child, run.mlflow_run_id):
             tracker.client.log_text(run_id, render_table(record["table"]), f"{stage}.html")
-    traces = run.config.mlflow.traces
-    if stage in ("rollout", "evaluate-final") and traces and (traces is True or run.config.env.name in traces):
+    if stage in ("rollout", "evaluate-final") and shares_episodes(run):
         from turncredit.tracking.traces import log_traces
 
         with run.store.fetch(stage, EPISODES) as folder:
@@ -35,6 +34,12 @@ def mirror(run: "Run", stage: str) -> None:
     tracker.client.set_tag(child, "turncredit.store", run.store.uri(stage))
     tracker.set_status("FINISHED", stage)
     tracker.client.set_tag(child, _MIRRORED, digest(record))
+
+
+def shares_episodes(run: "Run") -> bool:
+    """Whether their text, which may be a customer's, may leave the run's store."""
+    traces = run.config.mlflow.traces
+    return traces if isinstance(traces, bool) else run.config.env.name in traces
 
 
 def metrics_of(record: "Record") -> dict[str, float]:
