@@ -2,6 +2,7 @@
 # Name: conclude
 # Description: The exit task. Marks an unfinished run as failed, and prunes the checkpoints that old failed runs left.
 # Inputs:
+#    goal: str [Default: 'train']
 #    job: str
 #    out: str [Default: '']
 # Outputs:
@@ -12,6 +13,11 @@ components:
     executorLabel: exec-conclude
     inputDefinitions:
       parameters:
+        goal:
+          defaultValue: train
+          description: The same as prepare was given.
+          isOptional: true
+          parameterType: STRING
         job:
           description: 'The pipeline run''s id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.'
           parameterType: STRING
@@ -52,15 +58,16 @@ deploymentSpec:
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown],\
-          \ out: str = \"\") -> None:\n    \"\"\"The exit task. Marks an unfinished\
-          \ run as failed, and prunes the checkpoints that old failed runs left.\n\
-          \n    Args:\n        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
-          \        metrics: Whether the run succeeded.\n        summary: How the run\
-          \ ended.\n        out: The same as prepare was given.\n    \"\"\"\n    from\
-          \ turncredit.kubeflow import pod\n\n    with pod.entered():\n        from\
-          \ turncredit.stages.conclude import conclude\n        from turncredit.tracking\
-          \ import links\n\n        record = conclude(pod.run_uri(out, job), job)\n\
-          \        if links.in_pod() and record.get(\"metrics\") == {\"succeeded\"\
+          \ out: str = \"\", goal: str = \"train\") -> None:\n    \"\"\"The exit task.\
+          \ Marks an unfinished run as failed, and prunes the checkpoints that old\
+          \ failed runs left.\n\n    Args:\n        job: The pipeline run's id: pass\
+          \ dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n        metrics: Whether the run succeeded.\n\
+          \        summary: How the run ended.\n        out: The same as prepare was\
+          \ given.\n        goal: The same as prepare was given.\n    \"\"\"\n   \
+          \ from turncredit.kubeflow import pod\n\n    with pod.entered():\n     \
+          \   from turncredit.stages.conclude import conclude\n        from turncredit.tracking\
+          \ import links\n\n        record = conclude(pod.run_uri(out, job), job,\
+          \ goal)\n        if links.in_pod() and record.get(\"metrics\") == {\"succeeded\"\
           : 0}:\n            from turncredit.kubeflow.launcher import remove_jobs\n\
           \n            remove_jobs(pod.run_uri(out, job))\n        if not out.strip():\n\
           \            from turncredit.stages.retention import prune_note\n\n    \
@@ -89,6 +96,8 @@ root:
           name: comp-conclude
         inputs:
           parameters:
+            goal:
+              componentInputParameter: goal
             job:
               componentInputParameter: job
             out:
@@ -97,6 +106,11 @@ root:
           name: conclude
   inputDefinitions:
     parameters:
+      goal:
+        defaultValue: train
+        description: The same as prepare was given.
+        isOptional: true
+        parameterType: STRING
       job:
         description: 'The pipeline run''s id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.'
         parameterType: STRING

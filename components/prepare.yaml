@@ -5,6 +5,7 @@
 #    config: str [Default: 'demo']
 #    data: str [Default: '']
 #    from_champion: bool [Default: False]
+#    goal: str [Default: 'train']
 #    gpu_image: str [Default: '']
 #    gpus: str [Default: '1']
 #    image: str [Default: '']
@@ -20,6 +21,7 @@
 #    skip_unchanged: bool [Default: False]
 # Outputs:
 #    Output: bool
+#    arm_shards: list
 #    audit_cpus: str
 #    audit_gpus: str
 #    audit_image: str
@@ -66,6 +68,11 @@ components:
           description: Start from the champion, if there is one.
           isOptional: true
           parameterType: BOOLEAN
+        goal:
+          defaultValue: train
+          description: 'What follows: train, study or advise.'
+          isOptional: true
+          parameterType: STRING
         gpu_image:
           defaultValue: ''
           description: The GPU stages' image.
@@ -143,6 +150,8 @@ components:
       parameters:
         Output:
           parameterType: BOOLEAN
+        arm_shards:
+          parameterType: LIST
         audit_cpus:
           parameterType: STRING
         audit_gpus:
@@ -216,12 +225,13 @@ deploymentSpec:
           \ \"\",\n    from_champion: bool = False,\n    skip_unchanged: bool = False,\n\
           \    gpus: str = \"1\",\n    shards: int = 1,\n    memory: str = \"64Gi\"\
           ,\n    secret: str = \"turncredit-tools\",\n    out: str = \"\",\n    gpu_image:\
-          \ str = \"\",\n    image: str = \"\",\n    method: str = \"\",\n) -> NamedTuple(\
-          \  # type: ignore[valid-type]\n    \"Plan\",\n    run=str,\n    Output=bool,\
-          \  # whether to train: kfp.local reads a condition only from an output of\
-          \ this name\n    warm_start=bool,\n    screen_sft=bool,\n    screen_rl=bool,\n\
-          \    rollout_shards=list,\n    evaluate_shards=list,\n    shard_gpus=str,\n\
-          \    cpus=str,\n    selector=dict,\n    tolerations=list,\n    nodes=str,\n\
+          \ str = \"\",\n    image: str = \"\",\n    method: str = \"\",\n    goal:\
+          \ str = \"train\",\n) -> NamedTuple(  # type: ignore[valid-type]\n    \"\
+          Plan\",\n    run=str,\n    Output=bool,  # whether to train: kfp.local reads\
+          \ a condition only from an output of this name\n    warm_start=bool,\n \
+          \   screen_sft=bool,\n    screen_rl=bool,\n    rollout_shards=list,\n  \
+          \  evaluate_shards=list,\n    arm_shards=list,\n    shard_gpus=str,\n  \
+          \  cpus=str,\n    selector=dict,\n    tolerations=list,\n    nodes=str,\n\
           \    train_gpus=str,\n    train_cpus=str,\n    train_memory=str,\n    train_image=str,\n\
           \    train_selector=dict,\n    train_tolerations=list,\n    audit_gpus=str,\n\
           \    audit_cpus=str,\n    audit_memory=str,\n    audit_image=str,\n    audit_selector=dict,\n\
@@ -242,24 +252,27 @@ deploymentSpec:
           \    out: Where to store the run. The same place resumes it.\n        gpu_image:\
           \ The GPU stages' image.\n        image: The CPU stages' image, in which\
           \ a TrainJob is launched.\n        method: The one credit method that this\
-          \ pipeline is for, if there is one.\n\n    Returns:\n        The run's URI;\
-          \ whether to train, to warm-start and to screen; the shards; and the GPU\
-          \ stages' placement.\n    \"\"\"\n    import json\n    from collections\
-          \ import namedtuple\n\n    from turncredit.kubeflow import pod\n\n    with\
-          \ pod.entered():\n        from turncredit.kubeflow import form, nodes\n\
-          \        from turncredit.sampling.shard import shard_names\n        from\
-          \ turncredit.stages.prepare import prepare\n        from turncredit.tracking.store\
+          \ pipeline is for, if there is one.\n        goal: What follows: train,\
+          \ study or advise.\n\n    Returns:\n        The run's URI; whether to train,\
+          \ to warm-start and to screen; the shards; and the GPU stages' placement.\n\
+          \    \"\"\"\n    import json\n    from collections import namedtuple\n\n\
+          \    from turncredit.kubeflow import pod\n\n    with pod.entered():\n  \
+          \      from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
+          \ import shard_names\n        from turncredit.stages import goals\n    \
+          \    from turncredit.stages.prepare import prepare\n        from turncredit.tracking.store\
           \ import open_store\n\n        form.check_resources(gpus, shards, memory,\
           \ secret)\n        uri = pod.run_uri(out, job)\n        fields: dict[str,\
           \ str | bool] = {\"model\": model, \"env.data\": data, \"mlflow.model_name\"\
           : model_name}\n        fields |= {\"retrain.from_champion\": from_champion,\
           \ \"retrain.skip_unchanged\": skip_unchanged}\n        settings = form.form_config(config,\
           \ overrides, fields, gpus)\n        settings = form.for_method(settings,\
-          \ method)\n        plan = nodes.placement(settings, int(gpus), shards, memory,\
-          \ image, gpu_image)\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
-          \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
-          \ uri, job, gpu_image)\n        if run:\n            record = run.record(\"\
-          prepare\")\n        else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
+          \ method) if goal == \"train\" else settings\n        plan = nodes.placement(settings,\
+          \ int(gpus), shards, memory, image, gpu_image)\n        goals.check_goal(goal,\
+          \ uri, bool(plan[\"nodes\"]))\n        if plan[\"nodes\"]:\n           \
+          \ from turncredit.kubeflow.cluster import Cluster\n\n            Cluster().check()\n\
+          \        run = prepare(settings, uri, job, gpu_image)\n        if run:\n\
+          \            record = run.record(\"prepare\")\n        else:\n         \
+          \   record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
           \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record}, metrics,\
           \ summary)\n        plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\"\
           : bool(run and run.warm_start)}\n        plan |= {f\"screen_{purpose}\"\
@@ -267,7 +280,9 @@ deploymentSpec:
           \        shards = plan.pop(\"shards\")\n        plan[\"rollout_shards\"\
           ] = shard_names(min(shards, settings.first_batch.tasks))\n        plan[\"\
           evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
-          \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
+          \        arms = goals.plan_goal(run, goal, settings.study) if run else 1\n\
+          \        plan[\"arm_shards\"] = shard_names(min(arms, nodes.arms_at_once(settings,\
+          \ int(gpus), shards)))\n    return namedtuple(\"Plan\", plan)(**plan)\n\n"
         image: turncredit-cpu:0.5.0
 pipelineInfo:
   name: prepare
@@ -287,6 +302,10 @@ root:
         Output:
           valueFromParameter:
             outputParameterKey: Output
+            producerSubtask: prepare
+        arm_shards:
+          valueFromParameter:
+            outputParameterKey: arm_shards
             producerSubtask: prepare
         audit_cpus:
           valueFromParameter:
@@ -394,6 +413,8 @@ root:
               componentInputParameter: data
             from_champion:
               componentInputParameter: from_champion
+            goal:
+              componentInputParameter: goal
             gpu_image:
               componentInputParameter: gpu_image
             gpus:
@@ -440,6 +461,11 @@ root:
         description: Start from the champion, if there is one.
         isOptional: true
         parameterType: BOOLEAN
+      goal:
+        defaultValue: train
+        description: 'What follows: train, study or advise.'
+        isOptional: true
+        parameterType: STRING
       gpu_image:
         defaultValue: ''
         description: The GPU stages' image.
@@ -517,6 +543,8 @@ root:
     parameters:
       Output:
         parameterType: BOOLEAN
+      arm_shards:
+        parameterType: LIST
       audit_cpus:
         parameterType: STRING
       audit_gpus:

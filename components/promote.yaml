@@ -73,12 +73,13 @@ deploymentSpec:
           \ URI in the registry, and whether the alias moved.\n    \"\"\"\n    from\
           \ collections import namedtuple\n    from pathlib import Path\n\n    from\
           \ turncredit.kubeflow import pod\n\n    with pod.entered():\n        from\
-          \ turncredit.stages.promote import promote\n        from turncredit.stages.run\
-          \ import Run\n\n        opened = Run.open(run)\n        record = promote(opened)\n\
-          \        result = record[\"summary\"]\n        pod.show(opened, {\"promote\"\
+          \ turncredit.stages.promote import promote\n        from turncredit.stages.report\
+          \ import public_report\n        from turncredit.stages.run import Run\n\n\
+          \        opened = Run.open(run)\n        record = promote(opened)\n    \
+          \    result = record[\"summary\"]\n        pod.show(opened, {\"promote\"\
           : record | {\"note\": f\"{record['note']}: {result['reason']}\"}}, metrics,\
-          \ summary)\n        Path(report.path).write_bytes(opened.home.read(\"report.html\"\
-          ) or b\"\")\n        Path(model.path).write_text(result[\"registered\"])\n\
+          \ summary)\n        Path(report.path).write_bytes(public_report(opened,\
+          \ result))\n        Path(model.path).write_text(result[\"registered\"])\n\
           \        model.metadata.update(registered=result[\"registered\"], location=result[\"\
           model\"])\n    outputs = {name: result[name] for name in (\"registered\"\
           , \"promoted\")}\n    return namedtuple(\"Promotion\", outputs)(**outputs)\n\

@@ -10,3 +10,5 @@ resources:
   - pipeline-taco.yaml
   - pipeline-critical-state.yaml
   - pipeline-toolanchor.yaml
+  - pipeline-study.yaml
+  - pipeline-advise.yaml

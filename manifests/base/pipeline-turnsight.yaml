@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-turnsight-c18bd646c3
+  name: turncredit-turnsight-dac520990d
 spec:
   description: Trains a tool-using agent by TurnSight, and promotes it if it beats
     the champion on held-out tasks.
-  displayName: turncredit-turnsight-c18bd646c3
+  displayName: turncredit-turnsight-dac520990d
   pipelineName: turncredit-turnsight
   pipelineSpec:
     components:
@@ -22,6 +22,11 @@ spec:
         executorLabel: exec-conclude
         inputDefinitions:
           parameters:
+            goal:
+              defaultValue: train
+              description: The same as prepare was given.
+              isOptional: true
+              parameterType: STRING
             job:
               description: 'The pipeline run''s id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.'
               parameterType: STRING
@@ -909,6 +914,9 @@ spec:
                     componentInputParameter: pipelinechannel--data
                   from_champion:
                     componentInputParameter: pipelinechannel--from_champion
+                  goal:
+                    runtimeValue:
+                      constant: train
                   gpu_image:
                     componentInputParameter: pipelinechannel--gpu_image
                   gpus:
@@ -1245,6 +1253,11 @@ spec:
               description: Start from the champion, if there is one.
               isOptional: true
               parameterType: BOOLEAN
+            goal:
+              defaultValue: train
+              description: 'What follows: train, study or advise.'
+              isOptional: true
+              parameterType: STRING
             gpu_image:
               defaultValue: ''
               description: The GPU stages' image.
@@ -1323,6 +1336,8 @@ spec:
           parameters:
             Output:
               parameterType: BOOLEAN
+            arm_shards:
+              parameterType: LIST
             audit_cpus:
               parameterType: STRING
             audit_gpus:
@@ -1788,20 +1803,22 @@ spec:
               '
             - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing\
               \ import *\n\ndef conclude(job: str, metrics: Output[Metrics], summary:\
-              \ Output[Markdown], out: str = \"\") -> None:\n    \"\"\"The exit task.\
-              \ Marks an unfinished run as failed, and prunes the checkpoints that\
-              \ old failed runs left.\n\n    Args:\n        job: The pipeline run's\
-              \ id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n        metrics: Whether\
-              \ the run succeeded.\n        summary: How the run ended.\n        out:\
+              \ Output[Markdown], out: str = \"\", goal: str = \"train\") -> None:\n\
+              \    \"\"\"The exit task. Marks an unfinished run as failed, and prunes\
+              \ the checkpoints that old failed runs left.\n\n    Args:\n        job:\
+              \ The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n   \
+              \     metrics: Whether the run succeeded.\n        summary: How the\
+              \ run ended.\n        out: The same as prepare was given.\n        goal:\
               \ The same as prepare was given.\n    \"\"\"\n    from turncredit.kubeflow\
               \ import pod\n\n    with pod.entered():\n        from turncredit.stages.conclude\
               \ import conclude\n        from turncredit.tracking import links\n\n\
-              \        record = conclude(pod.run_uri(out, job), job)\n        if links.in_pod()\
-              \ and record.get(\"metrics\") == {\"succeeded\": 0}:\n            from\
-              \ turncredit.kubeflow.launcher import remove_jobs\n\n            remove_jobs(pod.run_uri(out,\
-              \ job))\n        if not out.strip():\n            from turncredit.stages.retention\
-              \ import prune_note\n\n            record[\"note\"] += prune_note(pod.runs_root())\n\
-              \        pod.show(None, {\"conclude\": record}, metrics, summary)\n\n"
+              \        record = conclude(pod.run_uri(out, job), job, goal)\n     \
+              \   if links.in_pod() and record.get(\"metrics\") == {\"succeeded\"\
+              : 0}:\n            from turncredit.kubeflow.launcher import remove_jobs\n\
+              \n            remove_jobs(pod.run_uri(out, job))\n        if not out.strip():\n\
+              \            from turncredit.stages.retention import prune_note\n\n\
+              \            record[\"note\"] += prune_note(pod.runs_root())\n     \
+              \   pod.show(None, {\"conclude\": record}, metrics, summary)\n\n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
             resources:
               cpuRequest: 0.25
@@ -2040,61 +2057,67 @@ spec:
               \    skip_unchanged: bool = False,\n    gpus: str = \"1\",\n    shards:\
               \ int = 1,\n    memory: str = \"64Gi\",\n    secret: str = \"turncredit-tools\"\
               ,\n    out: str = \"\",\n    gpu_image: str = \"\",\n    image: str\
-              \ = \"\",\n    method: str = \"\",\n) -> NamedTuple(  # type: ignore[valid-type]\n\
-              \    \"Plan\",\n    run=str,\n    Output=bool,  # whether to train:\
-              \ kfp.local reads a condition only from an output of this name\n   \
-              \ warm_start=bool,\n    screen_sft=bool,\n    screen_rl=bool,\n    rollout_shards=list,\n\
-              \    evaluate_shards=list,\n    shard_gpus=str,\n    cpus=str,\n   \
-              \ selector=dict,\n    tolerations=list,\n    nodes=str,\n    train_gpus=str,\n\
-              \    train_cpus=str,\n    train_memory=str,\n    train_image=str,\n\
-              \    train_selector=dict,\n    train_tolerations=list,\n    audit_gpus=str,\n\
-              \    audit_cpus=str,\n    audit_memory=str,\n    audit_image=str,\n\
-              \    audit_selector=dict,\n    audit_tolerations=list,\n):\n    \"\"\
-              \"Checks the config and the services, and pins the model, the tasks\
-              \ and the champion.\n\n    Args:\n        metrics: How many tasks each\
-              \ set has.\n        summary: What was pinned.\n        job: The pipeline\
-              \ run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n        config: A\
-              \ bundled recipe's name, an s3:// URI of a YAML file, or the settings\
-              \ themselves in braces.\n        model: Replaces the config's model.\n\
-              \        data: Replaces the config's env.data.\n        overrides: Settings\
-              \ to change, as in: train.steps=50 lora.rank=16\n        model_name:\
-              \ Replaces the config's mlflow.model_name.\n        from_champion: Start\
-              \ from the champion, if there is one.\n        skip_unchanged: Skip\
-              \ the run if the same data, config and code were tried before.\n   \
-              \     gpus: GPUs for a training stage, over all its nodes.\n       \
-              \ shards: Pods for rollout and for each evaluation.\n        memory:\
-              \ The memory that a GPU stage requests.\n        secret: The name of\
-              \ the tools' Secret.\n        out: Where to store the run. The same\
-              \ place resumes it.\n        gpu_image: The GPU stages' image.\n   \
-              \     image: The CPU stages' image, in which a TrainJob is launched.\n\
+              \ = \"\",\n    method: str = \"\",\n    goal: str = \"train\",\n) ->\
+              \ NamedTuple(  # type: ignore[valid-type]\n    \"Plan\",\n    run=str,\n\
+              \    Output=bool,  # whether to train: kfp.local reads a condition only\
+              \ from an output of this name\n    warm_start=bool,\n    screen_sft=bool,\n\
+              \    screen_rl=bool,\n    rollout_shards=list,\n    evaluate_shards=list,\n\
+              \    arm_shards=list,\n    shard_gpus=str,\n    cpus=str,\n    selector=dict,\n\
+              \    tolerations=list,\n    nodes=str,\n    train_gpus=str,\n    train_cpus=str,\n\
+              \    train_memory=str,\n    train_image=str,\n    train_selector=dict,\n\
+              \    train_tolerations=list,\n    audit_gpus=str,\n    audit_cpus=str,\n\
+              \    audit_memory=str,\n    audit_image=str,\n    audit_selector=dict,\n\
+              \    audit_tolerations=list,\n):\n    \"\"\"Checks the config and the\
+              \ services, and pins the model, the tasks and the champion.\n\n    Args:\n\
+              \        metrics: How many tasks each set has.\n        summary: What\
+              \ was pinned.\n        job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n\
+              \        config: A bundled recipe's name, an s3:// URI of a YAML file,\
+              \ or the settings themselves in braces.\n        model: Replaces the\
+              \ config's model.\n        data: Replaces the config's env.data.\n \
+              \       overrides: Settings to change, as in: train.steps=50 lora.rank=16\n\
+              \        model_name: Replaces the config's mlflow.model_name.\n    \
+              \    from_champion: Start from the champion, if there is one.\n    \
+              \    skip_unchanged: Skip the run if the same data, config and code\
+              \ were tried before.\n        gpus: GPUs for a training stage, over\
+              \ all its nodes.\n        shards: Pods for rollout and for each evaluation.\n\
+              \        memory: The memory that a GPU stage requests.\n        secret:\
+              \ The name of the tools' Secret.\n        out: Where to store the run.\
+              \ The same place resumes it.\n        gpu_image: The GPU stages' image.\n\
+              \        image: The CPU stages' image, in which a TrainJob is launched.\n\
               \        method: The one credit method that this pipeline is for, if\
-              \ there is one.\n\n    Returns:\n        The run's URI; whether to train,\
-              \ to warm-start and to screen; the shards; and the GPU stages' placement.\n\
-              \    \"\"\"\n    import json\n    from collections import namedtuple\n\
-              \n    from turncredit.kubeflow import pod\n\n    with pod.entered():\n\
-              \        from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
-              \ import shard_names\n        from turncredit.stages.prepare import\
-              \ prepare\n        from turncredit.tracking.store import open_store\n\
-              \n        form.check_resources(gpus, shards, memory, secret)\n     \
-              \   uri = pod.run_uri(out, job)\n        fields: dict[str, str | bool]\
-              \ = {\"model\": model, \"env.data\": data, \"mlflow.model_name\": model_name}\n\
-              \        fields |= {\"retrain.from_champion\": from_champion, \"retrain.skip_unchanged\"\
-              : skip_unchanged}\n        settings = form.form_config(config, overrides,\
-              \ fields, gpus)\n        settings = form.for_method(settings, method)\n\
-              \        plan = nodes.placement(settings, int(gpus), shards, memory,\
-              \ image, gpu_image)\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
-              \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
-              \ uri, job, gpu_image)\n        if run:\n            record = run.record(\"\
-              prepare\")\n        else:\n            record = {\"note\": f\"skipped:\
-              \ {json.loads(open_store(uri).read('summary.json') or b'')['reason']}\"\
-              }\n        pod.show(run, {\"prepare\": record}, metrics, summary)\n\
-              \        plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\"\
-              : bool(run and run.warm_start)}\n        plan |= {f\"screen_{purpose}\"\
-              : bool(run and run.screens(purpose)) for purpose in (\"sft\", \"rl\"\
-              )}\n        shards = plan.pop(\"shards\")\n        plan[\"rollout_shards\"\
-              ] = shard_names(min(shards, settings.first_batch.tasks))\n        plan[\"\
-              evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
-              \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
+              \ there is one.\n        goal: What follows: train, study or advise.\n\
+              \n    Returns:\n        The run's URI; whether to train, to warm-start\
+              \ and to screen; the shards; and the GPU stages' placement.\n    \"\"\
+              \"\n    import json\n    from collections import namedtuple\n\n    from\
+              \ turncredit.kubeflow import pod\n\n    with pod.entered():\n      \
+              \  from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
+              \ import shard_names\n        from turncredit.stages import goals\n\
+              \        from turncredit.stages.prepare import prepare\n        from\
+              \ turncredit.tracking.store import open_store\n\n        form.check_resources(gpus,\
+              \ shards, memory, secret)\n        uri = pod.run_uri(out, job)\n   \
+              \     fields: dict[str, str | bool] = {\"model\": model, \"env.data\"\
+              : data, \"mlflow.model_name\": model_name}\n        fields |= {\"retrain.from_champion\"\
+              : from_champion, \"retrain.skip_unchanged\": skip_unchanged}\n     \
+              \   settings = form.form_config(config, overrides, fields, gpus)\n \
+              \       settings = form.for_method(settings, method) if goal == \"train\"\
+              \ else settings\n        plan = nodes.placement(settings, int(gpus),\
+              \ shards, memory, image, gpu_image)\n        goals.check_goal(goal,\
+              \ uri, bool(plan[\"nodes\"]))\n        if plan[\"nodes\"]:\n       \
+              \     from turncredit.kubeflow.cluster import Cluster\n\n          \
+              \  Cluster().check()\n        run = prepare(settings, uri, job, gpu_image)\n\
+              \        if run:\n            record = run.record(\"prepare\")\n   \
+              \     else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
+              \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record},\
+              \ metrics, summary)\n        plan |= {\"run\": uri, \"Output\": bool(run),\
+              \ \"warm_start\": bool(run and run.warm_start)}\n        plan |= {f\"\
+              screen_{purpose}\": bool(run and run.screens(purpose)) for purpose in\
+              \ (\"sft\", \"rl\")}\n        shards = plan.pop(\"shards\")\n      \
+              \  plan[\"rollout_shards\"] = shard_names(min(shards, settings.first_batch.tasks))\n\
+              \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
+              \        arms = goals.plan_goal(run, goal, settings.study) if run else\
+              \ 1\n        plan[\"arm_shards\"] = shard_names(min(arms, nodes.arms_at_once(settings,\
+              \ int(gpus), shards)))\n    return namedtuple(\"Plan\", plan)(**plan)\n\
+              \n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
             resources:
               cpuRequest: 0.25
@@ -2132,14 +2155,14 @@ spec:
               \ and whether the alias moved.\n    \"\"\"\n    from collections import\
               \ namedtuple\n    from pathlib import Path\n\n    from turncredit.kubeflow\
               \ import pod\n\n    with pod.entered():\n        from turncredit.stages.promote\
-              \ import promote\n        from turncredit.stages.run import Run\n\n\
-              \        opened = Run.open(run)\n        record = promote(opened)\n\
-              \        result = record[\"summary\"]\n        pod.show(opened, {\"\
-              promote\": record | {\"note\": f\"{record['note']}: {result['reason']}\"\
-              }}, metrics, summary)\n        Path(report.path).write_bytes(opened.home.read(\"\
-              report.html\") or b\"\")\n        Path(model.path).write_text(result[\"\
-              registered\"])\n        model.metadata.update(registered=result[\"registered\"\
-              ], location=result[\"model\"])\n    outputs = {name: result[name] for\
+              \ import promote\n        from turncredit.stages.report import public_report\n\
+              \        from turncredit.stages.run import Run\n\n        opened = Run.open(run)\n\
+              \        record = promote(opened)\n        result = record[\"summary\"\
+              ]\n        pod.show(opened, {\"promote\": record | {\"note\": f\"{record['note']}:\
+              \ {result['reason']}\"}}, metrics, summary)\n        Path(report.path).write_bytes(public_report(opened,\
+              \ result))\n        Path(model.path).write_text(result[\"registered\"\
+              ])\n        model.metadata.update(registered=result[\"registered\"],\
+              \ location=result[\"model\"])\n    outputs = {name: result[name] for\
               \ name in (\"registered\", \"promoted\")}\n    return namedtuple(\"\
               Promotion\", outputs)(**outputs)\n\n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -2417,6 +2440,9 @@ spec:
                 base_image:
                   runtimeValue:
                     constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+                goal:
+                  runtimeValue:
+                    constant: train
                 job:
                   runtimeValue:
                     constant: '{{$.pipeline_job_uuid}}'
@@ -2533,8 +2559,8 @@ spec:
             parameterType: STRING
           shards:
             defaultValue: 1.0
-            description: Pods for rollout and for each evaluation. Each takes one
-              GPU, or one vLLM replica's.
+            description: Pods for rollout and each evaluation, each with one GPU or
+              vLLM replica; or a study's arms at once.
             isOptional: true
             parameterType: NUMBER_INTEGER
           skip_unchanged:

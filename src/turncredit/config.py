@@ -208,6 +208,20 @@ class EvaluateConfig(Section):
     request: dict[str, JsonValue] = {}
 
 
+class AdviseConfig(Section):
+    methods: list[Text] = []
+    tasks: Annotated[Count, Field(ge=4)] = 32
+    continuations: Annotated[Count, Field(ge=2)] = 16
+
+
+class StudyConfig(Section):
+    arms: dict[
+        Annotated[str, Field(pattern=r"^\w[\w-]{0,59}$")],
+        Annotated[dict[str, JsonValue], BeforeValidator(lambda settings: settings or {})],
+    ] = {}
+    seeds: Annotated[list[Whole], Field(min_length=1)] = [1, 2, 3]
+
+
 class MlflowConfig(Section):
     experiment: Text = "turncredit"
     model_name: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "turncredit"
@@ -247,6 +261,8 @@ class Config(Section):
     credit: CreditConfig = CreditConfig()
     train: TrainConfig = TrainConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
+    advise: AdviseConfig = AdviseConfig()
+    study: StudyConfig = StudyConfig()
     guards: dict[Annotated[str, Field(pattern=r"^[\w-]{1,60}$")], GuardConfig] = {}
     retrain: RetrainConfig = RetrainConfig()
     mlflow: MlflowConfig = MlflowConfig()

@@ -2,10 +2,14 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+
+def terminal(file: TextIO) -> Console:
+    return Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class Display:

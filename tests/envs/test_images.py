@@ -212,5 +212,5 @@ def test_a_corner_s_crop_holds_its_number_whole_unless_that_is_wide():
     for task in list(Corners.tasks(None))[:24]:
         ink = np.array(opened(Corners(task).images[0]).convert("L")) < 128
         ink = ink[:: -1 if "bottom" in task.data["corner"] else 1, :: -1 if "right" in task.data["corner"] else 1]
-        inside = ink[:100, :100].sum() / ink[:500, :500].sum()
+        inside = ink[:99, :99].sum() / ink[:500, :500].sum()
         assert (0.3 < inside < 0.7) if task.stratum == "wide" else inside == 1

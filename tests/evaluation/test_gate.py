@@ -47,7 +47,11 @@ def test_the_levels_sum_to_under_5_percent_in_a_year_and_are_bounded_for_ever():
 def test_a_later_look_needs_more_evidence_and_says_so():
     verdicts = [judge(result(50 + won), result(50), {}, look).verdict for won, look in [(11, 1), (11, 2), (12, 2)]]
     assert verdicts == ["better", "not_better", "better"]
-    assert "p = 0.00049 where a repeated look needs 0.00039; look 2" in judge(result(61), result(50), {}, 2).reason
+    assert "p = 0.00049 where this look needs 0.00039; look 2" in judge(result(61), result(50), {}, 2).reason
+
+
+def test_a_few_families_do_not_pass_by_luck():
+    assert simulated.pass_rate(simulated.LOOKS["6 families of 66"], 0, 1, 1000, 0) <= 0.03
 
 
 def test_a_family_counts_once_at_a_later_look():

@@ -86,6 +86,15 @@ def test_every_parameter_that_a_task_reads_exists_in_its_dag(spec):
     assert set(broken.dangling()) == {"pipelinechannel--memory"}
 
 
+@pytest.mark.parametrize(("name", "own"), [("study", {"arms", "evaluate-shard"}), ("advise", {"advise"})])
+def test_a_study_and_advice_take_the_same_form_and_promote_nothing(name, own):
+    spec = Spec(ROOT / "pipelines" / f"{name}.yaml")
+    assert list(spec.dangling()) == [] and spec.form.keys() == Spec(ROOT / "pipelines" / "grpo.yaml").form.keys()
+    assert {stage for stage, _, box, _ in spec.pods() if "accelerator" in box["resources"]} == {"screen", "sft", *own}
+    assert "promote" not in {stage for stage, *_ in spec.pods()}
+    assert not any(task.get("cachingOptions", {}).get("enableCache") for _, task, _ in spec.tasks())
+
+
 def test_the_form_is_short_described_and_needs_nothing_filled_in(spec):
     assert 10 <= len(spec.form) <= 14
     assert all(each["description"] and "defaultValue" in each for each in spec.form.values())

@@ -12,7 +12,7 @@ from scipy.stats import fisher_exact
 
 import services
 from playing import completion
-from runs import begin, evaluate_roles, finish, prepared, warmed, weights, whole_pipeline
+from runs import begin, evaluate_roles, finish, prepared, train, warmed, weights, whole_pipeline
 from toy_envs import Vault
 from turncredit.anchors.checks import check_leak, clear_gain
 from turncredit.anchors.proposals import Proposal, read_proposals
@@ -120,6 +120,12 @@ def test_with_no_surviving_anchor_the_run_says_so_and_skips_sft(taught, teacher)
     assert (
         "anchor-sft" not in summary["seconds"] and summary["anchored"] == summary["baseline"] and summary["steps"] == 2
     )
+
+
+def test_anchors_can_go_before_another_credit_method(taught):
+    run = taught(credit__options="{base: turnsight}", anchor__epochs=90, anchor__learning_rate=6e-3)
+    audit(run), verify(run), anchor_sft(run), train(run)
+    assert run.anchored != run.start and sum(step["scored_tokens"] for step in run.record("grpo")["history"])
 
 
 def test_the_request_that_writes_an_anchor_holds_nothing_from_after_its_round(taught, teacher):

@@ -140,7 +140,7 @@ def test_the_exit_task_finishes_a_promotion_that_was_killed_after_its_verdict(
 ):
     run = begin(s3, tiny_folder, job="this", train__steps=1, **own)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("turncredit.stages.promote.render_report", lambda *_: sys.exit())
+        patch.setattr("turncredit.stages.promote.write_report", lambda *_: sys.exit())
         finish(run)
     assert conclude(s3, "this")["note"] == "the run succeeded" and run.home.read("report.html")
     assert client.get_run(run.mlflow_run_id).info.status == "FINISHED"

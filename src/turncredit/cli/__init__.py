@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from turncredit.cli import cluster, running, scoring
+from turncredit.cli import choosing, cluster, reporting, running, scoring
 from turncredit.errors import TurncreditError, one_line
 
 Parser = argparse.ArgumentParser
@@ -24,7 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {one_line(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("interrupted" + "; the same command resumes" * (options.command is running.run_command), file=sys.stderr)
+        resumes = options.command in (running.run_command, choosing.study_command, choosing.advise_command)
+        print("interrupted" + "; the same command resumes" * resumes, file=sys.stderr)
         return 130
 
 
@@ -41,6 +42,28 @@ def _parser() -> Parser:
 
     add = command("run", running.run_command, "run a pipeline on this machine", _config_options)
     add("--out", metavar="DIR", help="the run's folder or s3:// URI; the same one resumes (default: runs/CONFIG)")
+    add = command(
+        "advise", choosing.advise_command, "rank the credit methods for a task, before training", _config_options
+    )
+    add(
+        "--out",
+        metavar="DIR",
+        help="as for run, which can then go on from its warm start (default: runs/CONFIG-advise)",
+    )
+    add = command("study", choosing.study_command, "train with several methods and seeds, and compare", _config_options)
+    add("--methods", nargs="+", metavar="NAME", help="in place of study.arms (default: each that applies)")
+    add("--seeds", nargs="+", type=int, metavar="N", help="in place of study.seeds (default: 1 2 3)")
+    add("--parallel", type=int, default=1, metavar="N", help="arms at once, which share the cores (default: 1)")
+    add("--out", metavar="DIR", help="the same one resumes, and keeps finished arms (default: runs/CONFIG-study)")
+    add = command("compare", choosing.compare_command, "compare finished runs on their held-out tasks")
+    add("runs", nargs="+", metavar="RUN", help="a run's or a study's folder, or its s3:// URI")
+    add("--baseline", metavar="NAME", help="the row that the others are set against (default: grpo, or the first)")
+    add("--success", type=float, metavar="RATE", help="the training success to reach (default: the baseline's last)")
+    add("--out", type=Path, metavar="FILE", help="write the table and the plots as one HTML page")
+    add("--json", action="store_true", help="print the result as JSON")
+    add = command("report", reporting.report_command, "write a run's report again")
+    add("run", metavar="RUN", help="its folder or s3:// URI")
+    add("--out", type=Path, metavar="FILE", help="where to write it (default: report.html in the run)")
     add = command("init", running.init_command, "write a starter environment, its tasks and a config")
     add("folder", metavar="DIR", nargs="?", default=".", help="where to put them (default: .)")
     add("--mcp", action="store_true", help="with the tools behind an MCP server")
@@ -61,7 +84,7 @@ def _parser() -> Parser:
     add("--metrics", action="store_true", help="also print the environment's own metrics")
     add = command("credit", scoring.credit_command, "work out advantages for episodes from any other trainer")
     add("file", metavar="FILE", help='one group a line: {"episodes": [{"reward": 1, "turns": [...]}]}; - is stdin')
-    add("--method", required=True, metavar="NAME", help="such as grpo, turnsight, tcpo, critical-state or gigpo")
+    add("--method", required=True, metavar="NAME", help="such as grpo, turnsight, tcpo, taco, critical-state or gigpo")
     add("--set", action="append", default=[], metavar="OPTION=VALUE", help="one of the method's options; repeatable")
     add("--normalise", choices=["std", "mean"], default="std", help="std is as published (default: std)")
     add = command(
@@ -111,7 +134,7 @@ def _kubeflow_options(parser: Parser) -> None:
     add("--service-account", help="for the Pods (default: Kubeflow's)")
     add = parser.add_argument_group("the run").add_argument
     add("--name", help="as the UI shows it (default: the config's)")
-    add("--pipeline", help="a method that has a pipeline (default: the config's; grpo for one on S3)")
+    add("--pipeline", help="study, advise, or a method that has a pipeline (default: the config's; grpo for one on S3)")
     add("--gpus", type=int, help="for a training stage, over all its nodes (default: 1)")
     add("--shards", type=int, help="Pods for rollout and for each evaluation (default: 1)")
     add("--memory", help="for each GPU stage (default: 64Gi)")

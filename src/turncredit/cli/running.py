@@ -17,14 +17,12 @@ def run_command(options: Options) -> int:
     started = time.monotonic()
     config = read_config(options.config, options.set)
 
-    from rich.console import Console
-
-    from turncredit.display import Display, clock
+    from turncredit.display import Display, clock, terminal
     from turncredit.evaluation.report import summary_rows, table_of
     from turncredit.kubeflow.local import run_pipeline
 
     out = (options.out or str(Path("runs", Path(options.config).stem))).rstrip("/") or "/"
-    console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = terminal(sys.stdout)
     display = Display(console)
     with display.bar:
         summary = run_pipeline(config, out, display)

@@ -47,7 +47,7 @@ class Taco(Method):
         if self.gate:
             tool[deltas < 0] = 0
         scores = [_evidence(episode).get("outcome_score", episode.reward) for episode in episodes]
-        return normalise(scores), tool, list(map(self.mask, deltas))
+        return normalise(np.array(scores)), tool, list(map(self.mask, deltas))
 
     def assign(self, episodes: Sequence[Episode], normalise: Normalise) -> list[Channel]:
         outcome, tool, masks = self.advantages(episodes, normalise)

@@ -1,4 +1,4 @@
-"""`corners`: read the number in a named corner of an image. A crop may be needed, of no use, or misleading."""
+"""`corners`: read the number at a given box in an image's corner. A crop may be needed, of no use, or misleading."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +16,7 @@ from turncredit.episodes.forest import Call, Image, Task
 from turncredit.episodes.images import encoded
 from turncredit.errors import TurncreditError
 
-SIDE, BOX = 1000, 100
+SIDE, BOX = 999, 99
 CORNERS = {"top left": (0, 0), "top right": (900, 0), "bottom left": (0, 900), "bottom right": (900, 900)}
 # A small number can be read only from a crop of its corner's box. A large one fills the box; a wide one overflows it.
 SIZES = {"small": 14, "large": 76, "wide": 130}
@@ -29,7 +29,9 @@ class Corners(ImageCode):
 
     def __init__(self, task: Task) -> None:
         data = task.data
-        question = {"prompt": f"What number is in the {data['corner']}?"}
+        x, y = CORNERS[data["corner"]]
+        self.box = f"({x},{y},{x + BOX},{y + BOX})"
+        question = {"prompt": f"What number is at {self.box}?"}
         picture = _draw(data["corner"], task.stratum, tuple(data["numbers"]))
         super().__init__(replace(task, data=data | question, images=(picture,)))
         self.answer, self.called = "", False
@@ -59,13 +61,10 @@ class Corners(ImageCode):
         """It crops at random, and answers what it saw last. So a warm start does not teach when to crop."""
         corner, answer, kind = self.task.data["corner"], self.task.data["answer"], self.task.stratum
         if self.called:
-            return Reasoned(
-                "Now I see.", f"<answer>{answer[-('right' in corner)] if kind == 'wide' else answer}</answer>"
-            )
+            return Reasoned("Seen.", f"<answer>{answer[-('right' in corner)] if kind == 'wide' else answer}</answer>")
         if random.random() < DEMONSTRATED_CROPS:
-            x, y = CORNERS[corner]
-            return Reasoned(f"The {corner}.", [Call("python", {"code": f"image.crop(({x},{y},{x + BOX},{y + BOX}))"})])
-        return Reasoned(f"The {corner}.", f"<answer>{50 if kind == 'small' else answer}</answer>")
+            return Reasoned("Look.", [Call("python", {"code": f"image.crop({self.box})"})])
+        return Reasoned("Look.", f"<answer>{50 if kind == 'small' else answer}</answer>")
 
 
 @lru_cache(maxsize=256)

@@ -67,16 +67,20 @@ def level_of(look: int) -> float:
     return FIRST_LEVEL if look == 1 else LATER_LEVELS / (YEAR - 1) * min(1, YEAR / look) ** 2
 
 
+def needs_exact_test(totals: Totals, look: int) -> bool:
+    """The bootstrap cannot reach the later looks' level, and passes too often over a few families."""
+    return look > 1 or bool((totals[:, 1] > 1).any())
+
+
 def beats(totals: Totals, look: int) -> bool:
-    """The bootstrap cannot reach the later looks' level, so they use an exact test."""
     if totals[:, 0].sum() <= 0:
         return False
-    return bootstrap(totals).low > 0 if look == 1 else sign_flip(totals) <= level_of(look)
+    return sign_flip(totals) <= level_of(look) if needs_exact_test(totals, look) else bootstrap(totals).low > 0
 
 
 def sensitivity(totals: Totals, look: int) -> Look:
-    level = level_of(look)
-    return Look(look, level, int(totals[:, 1].sum()), POWER, detectable_gain(totals, level, POWER, exact=look > 1))
+    level, exact = level_of(look), needs_exact_test(totals, look)
+    return Look(look, level, int(totals[:, 1].sum()), POWER, detectable_gain(totals, level, POWER, exact))
 
 
 def judge(final: Evaluation, champion: Evaluation, margins: Mapping[str, float], look: int = 1) -> Judgement:
@@ -84,8 +88,8 @@ def judge(final: Evaluation, champion: Evaluation, margins: Mapping[str, float],
     compared = champion["outcomes"], final["outcomes"], final.get("families")
     gain, totals = paired_gain(*compared), family_totals(*compared)
     finding = f"{gain.mean:+.2f} against the champion (95% interval {gain.low:+.2f} to {gain.high:+.2f})"
-    if look > 1:
-        finding += f", with p = {sign_flip(totals):.2g} where a repeated look needs {level_of(look):.2g}"
+    if needs_exact_test(totals, look):
+        finding += f", with p = {sign_flip(totals):.2g} where this look needs {level_of(look):.2g}"
     verdict = "better" if gain.low > 0 and beats(totals, look) else "not_better"
     judged = Judgement(verdict, finding, sensitivity(totals, look))
 

@@ -21,7 +21,7 @@ from turncredit.credentials import scrub
 from turncredit.errors import TurncreditError, one_line
 from turncredit.kubeflow.compiler import compile_one
 from turncredit.kubeflow.cron import kfp_cron
-from turncredit.kubeflow.pipelines import TITLES, build_pipeline, pipeline_for
+from turncredit.kubeflow.pipelines import PIPELINES, build_pipeline, pipeline_for
 from turncredit.kubeflow.site import Site
 from turncredit.stages.sources import read_config
 from turncredit.tracking.store import is_s3
@@ -66,8 +66,8 @@ def _escape(match: re.Match[str]) -> str:
 
 def choose_pipeline(config: str, chosen: str | None) -> str:
     """`config` is the input of that name. One on S3 is not read here, and the plain pipeline runs most methods."""
-    if chosen and chosen not in TITLES:
-        raise TurncreditError(f"--pipeline should be one of {', '.join(TITLES)}")
+    if chosen and chosen not in PIPELINES:
+        raise TurncreditError(f"--pipeline should be one of {', '.join(PIPELINES)}")
     return chosen or pipeline_for("grpo" if is_s3(config) else json.loads(config).get("method", "grpo"))
 
 

@@ -9,14 +9,14 @@ from kfp.compiler.compiler_utils import KubernetesManifestOptions
 from kfp.dsl.base_component import BaseComponent
 
 from turncredit.kubeflow import components
-from turncredit.kubeflow.pipelines import TITLES, build_pipeline
+from turncredit.kubeflow.pipelines import PIPELINES, build_pipeline
 from turncredit.kubeflow.site import Site
 from turncredit.seeds import digest
 
 
 def compile_all(site: Site, root: Path) -> list[Path]:
     written = []
-    for name in TITLES:
+    for name in PIPELINES:
         pipeline = build_pipeline(site, name)
         written.append(compile_one(pipeline, root / "pipelines" / f"{name}.yaml"))
         # A PipelineVersion cannot be changed, so each content gets a name of its own.

@@ -37,6 +37,7 @@ def prepare(
     gpu_image: str = "",
     image: str = "",
     method: str = "",
+    goal: str = "train",
 ) -> NamedTuple(  # type: ignore[valid-type]
     "Plan",
     run=str,
@@ -46,6 +47,7 @@ def prepare(
     screen_rl=bool,
     rollout_shards=list,
     evaluate_shards=list,
+    arm_shards=list,
     shard_gpus=str,
     cpus=str,
     selector=dict,
@@ -85,6 +87,7 @@ def prepare(
         gpu_image: The GPU stages' image.
         image: The CPU stages' image, in which a TrainJob is launched.
         method: The one credit method that this pipeline is for, if there is one.
+        goal: What follows: train, study or advise.
 
     Returns:
         The run's URI; whether to train, to warm-start and to screen; the shards; and the GPU stages' placement.
@@ -97,6 +100,7 @@ def prepare(
     with pod.entered():
         from turncredit.kubeflow import form, nodes
         from turncredit.sampling.shard import shard_names
+        from turncredit.stages import goals
         from turncredit.stages.prepare import prepare
         from turncredit.tracking.store import open_store
 
@@ -105,8 +109,9 @@ def prepare(
         fields: dict[str, str | bool] = {"model": model, "env.data": data, "mlflow.model_name": model_name}
         fields |= {"retrain.from_champion": from_champion, "retrain.skip_unchanged": skip_unchanged}
         settings = form.form_config(config, overrides, fields, gpus)
-        settings = form.for_method(settings, method)
+        settings = form.for_method(settings, method) if goal == "train" else settings
         plan = nodes.placement(settings, int(gpus), shards, memory, image, gpu_image)
+        goals.check_goal(goal, uri, bool(plan["nodes"]))
         if plan["nodes"]:
             from turncredit.kubeflow.cluster import Cluster
 
@@ -122,6 +127,8 @@ def prepare(
         shards = plan.pop("shards")
         plan["rollout_shards"] = shard_names(min(shards, settings.first_batch.tasks))
         plan["evaluate_shards"] = shard_names(min(shards, settings.evaluate.tasks))
+        arms = goals.plan_goal(run, goal, settings.study) if run else 1
+        plan["arm_shards"] = shard_names(min(arms, nodes.arms_at_once(settings, int(gpus), shards)))
     return namedtuple("Plan", plan)(**plan)
 
 
@@ -467,13 +474,14 @@ def promote(
 
     with pod.entered():
         from turncredit.stages.promote import promote
+        from turncredit.stages.report import public_report
         from turncredit.stages.run import Run
 
         opened = Run.open(run)
         record = promote(opened)
         result = record["summary"]
         pod.show(opened, {"promote": record | {"note": f"{record['note']}: {result['reason']}"}}, metrics, summary)
-        Path(report.path).write_bytes(opened.home.read("report.html") or b"")
+        Path(report.path).write_bytes(public_report(opened, result))
         Path(model.path).write_text(result["registered"])
         model.metadata.update(registered=result["registered"], location=result["model"])
     outputs = {name: result[name] for name in ("registered", "promoted")}
@@ -481,7 +489,86 @@ def promote(
 
 
 @component
-def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out: str = "") -> None:
+def advise(
+    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+) -> None:
+    """Estimates each turn's true advantage by forking, and ranks the credit methods by how well they agree with it.
+
+    Args:
+        run: The prepared run, after any warm start.
+        metrics: Each method's agreement.
+        summary: The ranking, with intervals and costs.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.advise import advise
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        pod.show(opened, {"advise": advise(opened)}, metrics, summary)
+
+
+@component
+def arms(
+    run: str,
+    metrics: Output[Metrics],
+    summary: Output[Markdown],
+    shard: str = "1-of-1",
+    gpus: str = "",
+    cpus: str = "",
+    memory: str = "",
+) -> None:
+    """Trains and evaluates a share of a study's arms, one after another. It keeps those that have finished.
+
+    Args:
+        run: The run that was prepared as a study, after its baseline's evaluation.
+        metrics: Each arm's held-out success.
+        summary: How it went.
+        shard: One of prepare's arm_shards.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.sampling.shard import Shard
+        from turncredit.stages.run import Run
+        from turncredit.stages.study import run_arms
+
+        opened = Run.open(run)
+        pod.show(opened, {"arms": run_arms(opened, Shard.parse(shard))}, metrics, summary)
+
+
+@component
+def compare(run: str, metrics: Output[Metrics], summary: Output[Markdown], report: Output[HTML]) -> None:
+    """Compares a study's arms.
+
+    Args:
+        run: The study.
+        metrics: Each method's held-out success.
+        summary: The paired differences, and the tokens and time that each method took.
+        report: The same, with plots.
+    """
+    from pathlib import Path
+
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.compare import conclude_study
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        pod.show(opened, {"compare": conclude_study(opened)}, metrics, summary)
+        Path(report.path).write_bytes(opened.home.read("comparison.html") or b"")
+
+
+@component
+def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out: str = "", goal: str = "train") -> None:
     """The exit task. Marks an unfinished run as failed, and prunes the checkpoints that old failed runs left.
 
     Args:
@@ -489,6 +576,7 @@ def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out:
         metrics: Whether the run succeeded.
         summary: How the run ended.
         out: The same as prepare was given.
+        goal: The same as prepare was given.
     """
     from turncredit.kubeflow import pod
 
@@ -496,7 +584,7 @@ def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out:
         from turncredit.stages.conclude import conclude
         from turncredit.tracking import links
 
-        record = conclude(pod.run_uri(out, job), job)
+        record = conclude(pod.run_uri(out, job), job, goal)
         if links.in_pod() and record.get("metrics") == {"succeeded": 0}:
             from turncredit.kubeflow.launcher import remove_jobs
 

@@ -16,6 +16,7 @@ import kfp.local
 from filelock import FileLock, Timeout
 
 from turncredit.config import Config, config_text
+from turncredit.cores import usable_cores
 from turncredit.errors import TurncreditError
 from turncredit.kubeflow.pipelines import build_pipeline, pipeline_for
 from turncredit.kubeflow.site import Site
@@ -25,10 +26,13 @@ from turncredit.tracking.store import Store, is_s3, open_store
 Listener = Callable[[dict[str, Any]], None]
 
 
-def run_pipeline(config: Config, out: str | Path, listener: Listener = lambda event: None) -> dict[str, Any]:
+def run_pipeline(
+    config: Config, out: str | Path, listener: Listener = lambda event: None, goal: str = "train", parallel: int = 1
+) -> dict[str, Any]:
     """Runs or resumes the run in `out`, a folder or an S3 URI, and returns its summary.
 
-    The stages' output goes to `out/run.log`.
+    The stages' output goes to `out/run.log`. With the `goal` study or advise, it returns the comparison or the advice.
+    `parallel` is how many of a study's arms run at once.
     """
     home = open_store(out)
     with tempfile.TemporaryDirectory() as name, _log(home, Path(name)) as log:
@@ -36,19 +40,33 @@ def run_pipeline(config: Config, out: str | Path, listener: Listener = lambda ev
         (scratch / "config.yaml").write_text(config_text(config), encoding="utf-8")
         output, pipeline = (
             _Output(log, listener),
-            build_pipeline(Site(image="", gpu_image="", retries=0), pipeline_for(config.method)),
+            build_pipeline(
+                Site(image="", gpu_image="", retries=0), pipeline_for(config.method) if goal == "train" else goal
+            ),
         )
-        with _as_python3(scratch), redirect_stdout(output), warnings.catch_warnings():
+        with _as_python3(scratch), _sharing_cores(parallel), redirect_stdout(output), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(have no effect in the current local runner|non-Python base image)")
             kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(scratch / "outputs"))
             try:
-                pipeline(config=str(scratch / "config.yaml"), out=home.uri(), gpus="0")
+                pipeline(config=str(scratch / "config.yaml"), out=home.uri(), gpus="0", shards=parallel)
             except RuntimeError:
                 raise TurncreditError(output.failure(home.uri("run.log"))) from None
-        summary: dict[str, Any] = json.loads(home.read("summary.json") or b"")
-        if summary["status"] == "failed":
+        summary: dict[str, Any] = json.loads(home.read("summary.json") or b"{}")
+        if summary.get("status", "failed") == "failed" or output.failed:
             raise TurncreditError(output.failure(home.uri("run.log")))
-        return summary
+        return json.loads(home.read(summary["result"]) or b"") if "result" in summary else summary
+
+
+@contextmanager
+def _sharing_cores(sharers: int) -> Iterator[None]:
+    """Threads that outnumber the cores spend their time waiting for one another."""
+    if shares := sharers > 1 and "OMP_NUM_THREADS" not in os.environ:
+        os.environ["OMP_NUM_THREADS"] = str(max(1, usable_cores() // sharers))
+    try:
+        yield
+    finally:
+        if shares:
+            del os.environ["OMP_NUM_THREADS"]
 
 
 @contextmanager
@@ -107,10 +125,14 @@ class _Output(io.TextIOBase):
         self._log, self._listener, self._stdout = log, listener, sys.stdout
         self._last: dict[str, Any] = {"stage": "prepare"}
 
+    @property
+    def failed(self) -> bool:
+        return self._last.get("state") == "failed"
+
     def write(self, text: str) -> int:
         if event := events.parse(text):
             # After a failure another shard may go on, and a launcher may know better than its ranks what failed.
-            if self._last.get("state") != "failed" or event.get("state") == "failed":
+            if not self.failed or event.get("state") == "failed":
                 self._last = event
             with redirect_stdout(self._stdout):
                 self._listener(event)

@@ -67,6 +67,11 @@ def placement(config: Config, gpus: int, shards: int, memory: str, image: str, g
     return plan | {"nodes": nodes, "shard_gpus": str(shard_gpus), "shards": shards}
 
 
+def arms_at_once(config: Config, gpus: int, shards: int) -> int:
+    """Each has all the GPUs of a training stage."""
+    return min(shards, config.cluster.gpu_budget // gpus) if gpus and config.cluster.gpu_budget else shards
+
+
 def _setting(name: str, kind: type) -> Any:
     try:
         value = json.loads(os.environ[name]) if os.environ.get(name) else kind()

@@ -18,22 +18,29 @@ TITLES = {
     "critical-state": "Critical-State RL",
     "toolanchor": "ToolAnchor",
 }
+# These two train no model to promote. Each takes any method's config.
+GOALS = {
+    "study": "Trains with several credit methods and seeds from one warm start, and compares them.",
+    "advise": "Ranks the credit methods by how well they find each turn's true advantage, before any training.",
+}
+PIPELINES = (*TITLES, *GOALS)
 _PLACE = ("gpus", "cpus", "memory", "image", "selector", "tolerations")
 
 
 def build_pipeline(site: Site, method: str = "grpo") -> Any:
     """Each method but GRPO has stages of its own between the first batch and training."""
-    own = "" if method == "grpo" else method
+    own, goal = ("", method) if method in GOALS else ("" if method == "grpo" else method, "train")
+    recipe = "study" if method in GOALS else f"demo-{own}" if own else "demo"
     warm_start = _if_needed(site, "warm-start", components.sft, anchors=False)
     anchor_sft = _if_needed(site, "anchor-sft", components.sft, anchors=True)
     screens = {each: _if_needed(site, f"screen-{each}", components.screen, before=each) for each in ("sft", "rl")}
-    about = (
+    about = GOALS.get(method) or (
         f"Trains a tool-using agent by {TITLES[method]}, and promotes it if it beats the champion on held-out tasks."
     )
 
     @dsl.pipeline(name=f"turncredit-{method}", description=about)
     def pipeline(
-        config: str = f"demo-{own}" if own else "demo",
+        config: str = recipe,
         model: str = "",
         data: str = "",
         overrides: str = "",
@@ -59,7 +66,7 @@ def build_pipeline(site: Site, method: str = "grpo") -> Any:
             from_champion: Start from that name's champion, if there is one. Set it for a recurring run.
             skip_unchanged: Skip the run if the same data, config and code were tried before.
             gpus: GPUs for a training stage; more than a node has make it a TrainJob. 0 runs everything on CPU nodes.
-            shards: Pods for rollout and for each evaluation. Each takes one GPU, or one vLLM replica's.
+            shards: Pods for rollout and each evaluation, each with one GPU or vLLM replica; or a study's arms at once.
             memory: The memory that each GPU stage requests.
             secret: A Secret whose keys your tools get as variables. Not empty, and with no dot in its name.
             out: The s3:// URI of an earlier run, to resume it. Empty starts a new one.
@@ -67,13 +74,14 @@ def build_pipeline(site: Site, method: str = "grpo") -> Any:
             gpu_image: The image for GPU stages.
         """
         place, job = Place(site, image, secret), dsl.PIPELINE_JOB_ID_PLACEHOLDER
-        conclude = Place(site, image, None).cpu(components.conclude(job=job, out=out), retry=False)
+        conclude = Place(site, image, None).cpu(components.conclude(job=job, out=out, goal=goal), retry=False)
         with dsl.ExitHandler(conclude, name="run"):
             form = {"config": config, "model": model, "data": data, "overrides": overrides, "model_name": model_name}
             switches = {"from_champion": from_champion, "skip_unchanged": skip_unchanged}
             pods = {"gpus": gpus, "shards": shards, "memory": memory, "secret": secret, "gpu_image": gpu_image}
             plan = place.cpu(
-                components.prepare(job=job, out=out, image=image, method=own, **form, **switches, **pods), retry=False
+                components.prepare(job=job, out=out, image=image, method=own, goal=goal, **form, **switches, **pods),
+                retry=False,
             ).outputs
             run = plan["run"]
             needs = {"run": run, "image": gpu_image, "memory": memory}
@@ -94,17 +102,21 @@ def build_pipeline(site: Site, method: str = "grpo") -> Any:
                 inputs = needs | {"needed": plan[f"screen_{before}"], "gpus": plan["shard_gpus"], "nodes": ""}
                 return screens[before](secret=secret, **inputs).set_caching_options(False)
 
+            evaluation = components.evaluate_shard, components.evaluate, plan["evaluate_shards"]
+
+            def study_after(ready: Any) -> None:
+                before = sharded(ready, *evaluation, "evaluate-start", roles="baseline")
+                with dsl.ParallelFor(plan["arm_shards"]) as shard:
+                    trained = on_gpu(components.arms, gpus=plan["train_gpus"], shard=shard).after(before)
+                place.cpu(components.compare(run=run)).after(trained)
+
             def train_after(ready: Any, roles: str = "baseline champion") -> None:
-                evaluation = components.evaluate_shard, components.evaluate, plan["evaluate_shards"]
                 before = sharded(ready, *evaluation, "evaluate-start", roles=roles)
                 train = place.gpu(components.grpo, **training).after(before)
                 final = sharded(train, *evaluation, "evaluate-final", roles="final")
                 place.cpu(components.promote(run=run)).after(final)
 
-            with dsl.If(plan["Output"] == True, name="train"):  # noqa: E712
-                samples = screen("sft")
-                warmed = sft(warm_start, plan["warm_start"]).after(samples)
-                start = screen("rl").after(warmed)
+            def method_after(start: Any) -> None:
                 batch = sharded(start, components.rollout_shard, components.rollout, plan["rollout_shards"], "rollout")
                 if method in SCORED:
                     train_after(on_gpu(components.score, gpus=plan["shard_gpus"]).after(batch))
@@ -118,6 +130,15 @@ def build_pipeline(site: Site, method: str = "grpo") -> Any:
                     train_after(sft(anchor_sft, kept.outputs["Output"]), "baseline champion anchored")
                 else:
                     train_after(batch)
+
+            with dsl.If(plan["Output"] == True, name="train"):  # noqa: E712
+                samples = screen("sft")
+                warmed = sft(warm_start, plan["warm_start"]).after(samples)
+                start = screen("rl").after(warmed)
+                if goal == "advise":
+                    on_gpu(components.advise, gpus=plan["shard_gpus"]).after(start)
+                else:
+                    (study_after if goal == "study" else method_after)(start)
 
     return pipeline
 

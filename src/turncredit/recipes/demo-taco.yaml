@@ -13,7 +13,7 @@ vision:
 
 # The demonstrations crop at random, so this teaches the format and not when to crop.
 sft:
-  steps: 40
+  steps: 28
   tasks: 4
   samples: 8
   learning_rate: 1.0e-4
@@ -23,11 +23,12 @@ rollout:
   tasks: 4
   group_size: 8
   max_turns: 2
-  max_reply_tokens: 56
+  max_reply_tokens: 44
 
 train:
   steps: 30
   learning_rate: 1.0e-5
+  warmup_steps: 4
   activation_tokens: 2048
 
 evaluate:

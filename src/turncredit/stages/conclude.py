@@ -13,12 +13,14 @@ from turncredit.stages.summary import STAGES
 from turncredit.tracking.store import is_s3
 
 
-def conclude(out: str, job: str) -> Record:
+def conclude(out: str, job: str, goal: str = "train") -> Record:
     """Leaves alone a run that this job did not prepare: another job may be training in it."""
     if not _prepared_by(out, job):
         return {"note": "this run trained nothing; see prepare"}
     run = Run.open(out)
-    if run.store.has("diagnose") and not run.record("diagnose")["turn"]:
+    if goal != "train":
+        _fail_unless_ended(run, goal)
+    elif run.store.has("diagnose") and not run.record("diagnose")["turn"]:
         diagnose(run)  # which ends the run
     elif not run.store.has("promote"):
         _fail(run)
@@ -38,6 +40,13 @@ def _prepared_by(out: str, job: str) -> bool:
             check_prefix(out)
         return store_of(out).read(OWNER) == job.encode()
     return False
+
+
+def _fail_unless_ended(run: Run, goal: str) -> None:
+    if run.home.read("summary.json") is None:
+        run.write_failure(goal, "it was refused or killed before it could end; the stage that failed says why")
+    if "error" in json.loads(run.home.read("summary.json") or b""):
+        run.tracker.set_status("FAILED", None)
 
 
 def _fail(run: Run) -> None:

@@ -1,5 +1,6 @@
 """Pins the model, the tasks and the champion, or finds that there is nothing new to train on."""
 
+import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -44,8 +45,13 @@ class _Models:
     facts: dict[str, str]
 
 
-def prepare(config: Config, out: str, job: str = "", image: str = "") -> Run | None:
-    """None if the run is skipped. `job` is the pipeline run's id, and `image` the one that it trains in."""
+def prepare(
+    config: Config, out: str, job: str = "", image: str = "", trunk: tuple[Run, str] | None = None
+) -> Run | None:
+    """None if the run is skipped. `job` is the pipeline run's id, and `image` the one that it trains in.
+
+    For an arm of a study, `trunk` is the run whose tasks and warm start it takes, and the arm's name.
+    """
     with reporting("prepare"):
         home, config = open_store(out), with_code(config)
         uri, store = home.uri(), store_of(home.uri())
@@ -58,7 +64,7 @@ def prepare(config: Config, out: str, job: str = "", image: str = "") -> Run | N
                 if store.has("prepare"):
                     _reopen(Run.open(uri), config)
                 else:
-                    _pin(config, uri, job if links.in_pod() else "", image)
+                    _pin(config, uri, job if links.in_pod() else "", image, trunk)
             except _Unchanged as reason:
                 summary = {"format": FORMAT, "method": config.method, "status": "skipped", "reason": str(reason)}
                 home.write("summary.json", to_json(summary))
@@ -66,17 +72,22 @@ def prepare(config: Config, out: str, job: str = "", image: str = "") -> Run | N
                 return None
             store.write(OWNER, job.encode())
             inherit(run := Run.open(uri))
-        if not store.has("promote"):
+        if not (store.has("promote") or (trunk and _has_ended(home))):
             home.write("summary.json", None)  # an earlier attempt's failure
             mirror(run, "prepare")
         emit("prepare", state="done", note=run.record("prepare")["note"])
     return run
 
 
+def _has_ended(home: Store) -> bool:
+    return bool(json.loads(home.read("summary.json") or b"{}").get("status", "failed") != "failed")
+
+
 def _reopen(run: Run, config: Config) -> None:
     """A run that errors stopped early goes on from its checkpoint. Its model so far stays in the registry."""
-    # Traces change nothing that is learned, so they stay as the run began.
-    if changed := [each for each in differences(run.config, config) if not each.startswith("mlflow.traces ")]:
+    # Traces change nothing that is learned, so they stay as the run began. A study's arms are planned afresh.
+    free = ("mlflow.traces ", "study.")
+    if changed := [each for each in differences(run.config, config) if not each.startswith(free)]:
         raise TurncreditError(
             f"{run.uri} holds a run with another config: {'; '.join(changed)}. "
             "Use another --out, with resume_from to keep its training"
@@ -90,11 +101,11 @@ def _reopen(run: Run, config: Config) -> None:
             run.store.delete(name)
 
 
-def _pin(config: Config, uri: str, job: str, image: str) -> None:
+def _pin(config: Config, uri: str, job: str, image: str, trunk: tuple[Run, str] | None) -> None:
     started, store = time.monotonic(), store_of(uri)
     driver = make_driver(config.env)
     check_fit(config, driver)
-    earlier = earlier_run(config)
+    earlier = trunk[0] if trunk else earlier_run(config)
     sets = earlier_sets(earlier, config, driver) if earlier else load_sets(config, driver)
     check_gold(config, sets["training"])
     facts = input_facts(config, sets, image)
@@ -102,7 +113,7 @@ def _pin(config: Config, uri: str, job: str, image: str) -> None:
 
     from turncredit.tracking import tracker  # slow to import, so after the quick checks
 
-    client = tracker.connect(uri)
+    client = tracker.connect(trunk[0].uri if trunk else uri)
     models = _earlier_models(earlier) if earlier else _pin_models(client, config, model, facts, store)
     folder = fetch_model(models.start)
     inherited, own, offered = read_marks(folder), marks_of(sets["training"].tasks), sets["held_out"].tasks
@@ -114,6 +125,8 @@ def _pin(config: Config, uri: str, job: str, image: str) -> None:
 
     facts |= models.facts | {"conditions": conditions(config, sets, facts["code"]), "tasks": store.uri("prepare")}
     facts |= {"store": uri, "kubeflow_run": job, "kubeflow_url": links.kubeflow_run(job)}
+    if trunk:
+        facts |= {"study": trunk[0].uri, "arm": trunk[1], "resumed_from": ""}
     datasets = {side: each.describe(side, store.uri("prepare")) for side, each in sets.items()}
     with store.publish("prepare") as artifact:
         for side, each in sets.items():
@@ -126,7 +139,7 @@ def _pin(config: Config, uri: str, job: str, image: str) -> None:
         run: Record = {"model": models.start, "champion": models.champion, "champion_version": models.champion_version}
         if earlier:
             warmed = earlier.start if earlier.store.has("sft") else earlier.warmed
-            run |= {"resumes": [earlier.uri, *earlier.resumes], "warmed": warmed}
+            run |= {"resumes": [] if trunk else [earlier.uri, *earlier.resumes], "warmed": warmed}
         record: Record = {
             "config": config.model_dump(mode="json"),
             "run": run | {"mlflow_run_id": parent.run_id, "facts": facts, "datasets": datasets},

@@ -15,7 +15,7 @@ from turncredit.tracking.store import open_store
 
 # Everything else was pinned, or shaped what the checkpoint holds.
 MAY_CHANGE = (
-    *("resume_from ", "device ", "train.", "sampler.", "cluster.", "mlflow.traces "),
+    *("resume_from ", "device ", "train.", "sampler.", "cluster.", "mlflow.traces ", "study.", "advise."),
     *(
         "rollout.concurrency ",
         "rollout.cache_tokens ",

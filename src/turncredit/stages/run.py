@@ -13,8 +13,9 @@ from turncredit.config import Config
 from turncredit.envs.snapshot import TaskFile
 from turncredit.episodes.files import check_format
 from turncredit.errors import TurncreditError, one_line
-from turncredit.stages.datasets import CONVERSATIONS
+from turncredit.stages.datasets import CONVERSATIONS, TaskSet
 from turncredit.stages.mirror import mirror
+from turncredit.stages.parts import make_driver
 from turncredit.tracking.events import emit
 from turncredit.tracking.outbox import Outbox
 from turncredit.tracking.store import Store, open_store, to_json
@@ -63,7 +64,7 @@ class Run:
     def tracker(self) -> "Tracker":
         from turncredit.tracking.tracker import Tracker, connect
 
-        return Tracker(connect(self.uri), self.mlflow_run_id)
+        return Tracker(connect(self.facts.get("study", self.uri)), self.mlflow_run_id)
 
     @cached_property
     def outbox(self) -> Outbox:
@@ -97,6 +98,10 @@ class Run:
     def tasks(self, side: str) -> TaskFile:
         with self.store.fetch("prepare", f"{side}.jsonl") as folder:
             return TaskFile.open(folder / f"{side}.jsonl")
+
+    def task_set(self) -> TaskSet:
+        """The training tasks, with their environment."""
+        return TaskSet(self.config.env, make_driver(self.config.env), self.tasks("training"), {})
 
     def side(self, purpose: str) -> str:
         """The set that sft or rl draws on."""
@@ -139,6 +144,13 @@ class Run:
         except Exception as error:
             self.write_failure(stage or name, one_line(error))
             raise
+
+    def end(self, file: str, result: Record) -> None:
+        """For a study or advice."""
+        self.home.write(file, to_json({"format": FORMAT, **result}))
+        self.tracker.set_status("FINISHED", None)
+        ended = {"status": "succeeded", "result": file, "mlflow_run_id": self.mlflow_run_id}
+        self.home.write("summary.json", to_json({"format": FORMAT, **ended}))
 
     def write_failure(self, stage: str, error: str) -> None:
         failure = {"method": self.config.method, "status": "failed", "stage": stage, "error": error}

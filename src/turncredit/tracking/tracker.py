@@ -78,8 +78,8 @@ class Tracker:
 
     @classmethod
     def start(cls, client: MlflowClient, run_uri: str, config: Config, facts: Mapping[str, str]) -> "Tracker":
-        """Joins the run that Kubeflow's MLflow plugin made, if there is one."""
-        if joined := _plugin_run(client):
+        """Joins the run that Kubeflow's MLflow plugin made, if there is one. A study's arms cannot all do so."""
+        if joined := None if "study" in facts else _plugin_run(client):
             while _PARENT in joined.data.tags:
                 joined = client.get_run(joined.data.tags[_PARENT])
         run = joined or client.create_run(

@@ -121,9 +121,10 @@ def load_looks(folder: Path, tokenizer: Any, config: "Config") -> Looks | None:
 
     own = (folder / "processor_config.json").is_file()  # an adapter's, which may hold the image processor too
     source = folder if own else _with_base(folder, "preprocessor_config.json").parent
-    processor = AutoImageProcessor.from_pretrained(source, backend="pil", **options)
-    if unknown := options.keys() - processor.valid_kwargs.__annotations__.keys():
-        raise TurncreditError(f"vision.processor: {type(processor).__name__} has no setting {min(unknown)}")
+    kind = type(AutoImageProcessor.from_pretrained(source, backend="pil"))
+    if unknown := options.keys() - kind.valid_kwargs.__annotations__.keys():
+        raise TurncreditError(f"vision.processor: {kind.__name__} has no setting {min(unknown)}")
+    processor = kind.from_pretrained(source, **options)
     return family(architecture, processor, tokenizer)
 
 

@@ -106,4 +106,4 @@ class Vision:
         output = self._model.base_model.get_image_features(**inputs, return_dict=True)
         levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())]
         joined = (level if isinstance(level, Tensor) else torch.cat(list(level)) for level in levels)
-        return torch.stack([each.flatten(0, -2) for each in joined]).split(list(map(self.looks.count, images)), 1)
+        return torch.split(torch.stack([each.flatten(0, -2) for each in joined]), [*map(self.looks.count, images)], 1)

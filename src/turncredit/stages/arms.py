@@ -1,0 +1,41 @@
+"""A study's plan: its arms, each with the whole config that it runs."""
+
+import json
+
+from turncredit.config import StudyConfig
+from turncredit.episodes.files import check_format
+from turncredit.errors import TurncreditError
+from turncredit.stages.run import FORMAT, Record, Run
+from turncredit.tracking.store import Store, to_json
+
+PLAN = "study.json"
+
+
+def plan_study(run: Run, settings: StudyConfig) -> Record:
+    """`settings` may have other arms and seeds than the study began with. All methods take one seed before the next."""
+    from turncredit.stages.candidates import BY_TURN, fitting
+
+    config = run.config.model_copy(update={"study": StudyConfig()})
+    defaults = (*BY_TURN, "critical-state", config.method)
+    fit, unfit = fitting(config, run.task_set(), settings.arms, defaults, "study.arms")
+    arms = {
+        f"{_folder_name(name)}-{seed}": {"name": name, "config": each.model_dump(mode="json") | {"seed": seed}}
+        for seed in settings.seeds
+        for name, each in fit.items()
+    }
+    if len(arms) < 2:
+        raise TurncreditError("a study needs two runs or more; add to study.arms or study.seeds")
+    run.home.write(PLAN, to_json(plan := {"format": FORMAT, "arms": arms, "left_out": unfit}))
+    return plan
+
+
+def read_plan(home: Store) -> Record | None:
+    """None for a run that is no study."""
+    plan: Record | None = json.loads(home.read(PLAN) or b"null")
+    if plan:
+        check_format(home.uri(PLAN), plan["format"], FORMAT)
+    return plan
+
+
+def _folder_name(name: str) -> str:
+    return "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)

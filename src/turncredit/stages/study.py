@@ -1,0 +1,96 @@
+"""Several methods and seeds from one warm start. Each arm is a run of its own, which registers no model."""
+
+import gc
+import json
+import logging
+import shutil
+
+from turncredit.config import Config
+from turncredit.credit.catalog import SCORED
+from turncredit.errors import TurncreditError, one_line
+from turncredit.sampling.shard import WHOLE, Shard, shard_names
+from turncredit.stages.anchor_sft import anchor_sft
+from turncredit.stages.arms import read_plan
+from turncredit.stages.audit import audit
+from turncredit.stages.diagnose import diagnose
+from turncredit.stages.evaluate import evaluate, evaluate_shard
+from turncredit.stages.grpo import grpo
+from turncredit.stages.prepare import prepare
+from turncredit.stages.report import write_report
+from turncredit.stages.rollout import rollout, rollout_shard
+from turncredit.stages.run import Record, Run, reporting
+from turncredit.stages.score import score
+from turncredit.stages.summary import records_of, summarise
+from turncredit.stages.verify import verify
+from turncredit.tracking.events import emit
+from turncredit.tracking.store import to_json
+
+logger = logging.getLogger(__name__)
+SHARED = ("screen-rl", "evaluate-baseline")
+
+
+def run_arms(run: Run, shard: Shard = WHOLE) -> Record:
+    """This shard's, one after another. One that fails does not keep the rest from finishing."""
+    if not (plan := read_plan(run.home)):
+        raise TurncreditError(f"{run.uri} was not prepared as a study")
+    arms, failures, metrics = shard.of(list(plan["arms"].items())), [], {}
+    with reporting("arms"):
+        for folder, arm in arms:
+            try:
+                summary = _run_arm(run, run.home.uri(f"arms/{folder}"), arm)
+            except Exception as error:
+                logger.exception("the arm %s failed", folder)
+                failures.append(f"{folder}: {one_line(error)}")
+                continue
+            gc.collect()  # its model, before the next is loaded
+            final = summary["final"] if "final" in summary else run.record("evaluate-baseline")["metrics"]
+            metrics[f"{folder}/success"] = final["success"]
+            emit(f"arm {folder}", state="done", note=f"success {final['success']:.2f}")
+        if failures:
+            fault = f"{len(failures)} of {len(arms)} arms failed, and the rest are kept; {failures[0]}"
+            run.write_failure("arms", fault)
+            raise TurncreditError(fault)
+    return {"metrics": metrics, "note": f"{len(arms)} arms"}
+
+
+def _run_arm(trunk: Run, uri: str, arm: Record) -> Record:
+    run = prepare(Config.model_validate(arm["config"]), uri, trunk=(trunk, arm["name"]))
+    assert run  # only retraining skips one
+    if ended := json.loads(run.home.read("summary.json") or b"null"):
+        return dict(ended)
+    for stage in (each for each in SHARED if trunk.store.has(each) and not run.store.has(each)):
+        with run.store.publish(stage) as artifact, trunk.store.fetch(stage) as folder:
+            shutil.copytree(folder, artifact, dirs_exist_ok=True)
+    _train(run)
+    if run.store.has("grpo"):
+        summary = summarise(run, records_of(run))
+        if summary["status"] == "stopped":
+            for stage in ("evaluate-final", "grpo"):  # so that it goes on from its checkpoint
+                run.store.delete(stage)
+            raise TurncreditError(f"errors stopped its training after {summary['steps']} steps")
+        write_report(run, summary)
+        run.tracker.set_status("FINISHED", None)
+        run.home.write("summary.json", to_json(summary))
+    return dict(json.loads(run.home.read("summary.json") or b""))
+
+
+def _train(run: Run) -> None:
+    """The stages of the method's own pipeline. They share one Pod here, so an arm waits for a node only once."""
+    method = run.config.method
+    rollout_shard(run, WHOLE)
+    rollout(run, shard_names(1))
+    if method in SCORED:
+        score(run)
+    elif method == "critical-state" and not diagnose(run)["turn"]:
+        return
+    elif method == "toolanchor":
+        for stage in (audit, verify, anchor_sft):
+            stage(run)
+        _evaluate(run, "anchored")
+    grpo(run)
+    _evaluate(run, "final")
+
+
+def _evaluate(run: Run, role: str) -> None:
+    evaluate_shard(run, role, WHOLE)
+    evaluate(run, role, shard_names(1))
