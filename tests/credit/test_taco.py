@@ -181,6 +181,11 @@ def test_a_probe_that_gives_no_answer_scores_0(said):
     assert evidence(probed([C, T2.format(7)], lambda _: said)[1].episodes[0]) == [0, 0]
 
 
+def test_a_probe_ends_with_its_answer_though_the_model_goes_on_to_call():
+    _, group, _ = probed([C, T2.format(7)], lambda _: "7</answer>" + C)
+    assert evidence(group.episodes[0]) == [1, 1] and not any(each.turns[-1].calls for each in group.branches)
+
+
 def test_episodes_that_agree_share_their_probes():
     replies = [T1 + C, T2.format(7), T1 + C, T2.format(3), T1 + C.replace("x", "y"), T2.format(7)]
     assert len(probed(replies, lambda _: "7", 3)[1].branches) == 3

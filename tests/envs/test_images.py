@@ -154,7 +154,7 @@ def test_images_in_messages_stay_with_their_messages(tmp_path):
     ]
     (task,) = read_tasks(tmp_path / write_rows(tmp_path / "c", rows[:1]), model=Conversation)
     conversation = Conversation.of(task)
-    assert [(each.text, each.images) for each in conversation.opening] == [("Look.", ()), ("What?", (one,))]
+    assert [each.parts() for each in conversation.opening] == [["Look."], [one, "What?"]]
     assert next(conversation.replies()).observations[0].images == (two,)
     (task,) = read_tasks(tmp_path / write_rows(tmp_path / "p", rows[1:]), model=Prompted.task_model)
     assert prompt_of(task) == conversation.opening
@@ -162,6 +162,14 @@ def test_images_in_messages_stay_with_their_messages(tmp_path):
     assert Prompted(task, show_images=False).start()[1].text == "What?\n\nAttached: image 1."
     with pytest.raises(TurncreditError, match="line 1 has a message with a place for an image, and no image"):
         list(read_tasks(tmp_path / write_rows(tmp_path / "c", [{"messages": messages}]), model=Conversation))
+
+
+def test_marks_in_a_text_place_its_images_and_tasks_can_be_split_by_image(tmp_path):
+    one, two = encoded(UPRIGHT), encoded(UPRIGHT.rotate(180))
+    rows = [{"prompt": f"A: <image> B: <image> {n}?", "images": [data_uri(one), data_uri(two)]} for n in range(30)]
+    tasks = list(read_tasks(tmp_path / write_rows(tmp_path / "t", rows), model=Prompted.task_model))
+    assert prompt_of(tasks[0])[0].parts() == ["A: ", one, " B: ", two, " 0?"]
+    assert sorted(map(len, split(tasks, 0.5, "image"))) == [0, 30]
 
 
 @pytest.mark.parametrize(

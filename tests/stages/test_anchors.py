@@ -12,22 +12,25 @@ from scipy.stats import fisher_exact
 
 import services
 from playing import completion
-from runs import begin, evaluate_roles, finish, prepared, train, warmed, weights, whole_pipeline
+from runs import begin, evaluate_roles, finish, prepared, warmed, weights, whole_pipeline
 from toy_envs import Vault
 from turncredit.anchors.checks import check_leak, clear_gain
 from turncredit.anchors.proposals import Proposal, read_proposals
 from turncredit.anchors.questions import what_caused
-from turncredit.config import load_config
+from turncredit.config import StudyConfig, load_config
 from turncredit.envs import Call, Message, Outcome, Task
 from turncredit.episodes.files import read_forest
 from turncredit.episodes.forest import Episode, Group
 from turncredit.errors import TurncreditError
 from turncredit.kubeflow.nodes import placement
 from turncredit.sampling.episode import add_untokenised
+from turncredit.sampling.shard import Shard
 from turncredit.stages.anchor_sft import anchor_sft
+from turncredit.stages.arms import plan_study
 from turncredit.stages.audit import audit
 from turncredit.stages.learner import Learner
 from turncredit.stages.run import Run
+from turncredit.stages.study import run_arms
 from turncredit.stages.verify import verify
 
 METHOD = {"method": "toolanchor", "env__name": "toy_envs:Vault", "sft": "{}", "rollout__max_reply_tokens": 120}
@@ -122,10 +125,14 @@ def test_with_no_surviving_anchor_the_run_says_so_and_skips_sft(taught, teacher)
     )
 
 
-def test_anchors_can_go_before_another_credit_method(taught):
-    run = taught(credit__options="{base: turnsight}", anchor__epochs=90, anchor__learning_rate=6e-3)
-    audit(run), verify(run), anchor_sft(run), train(run)
-    assert run.anchored != run.start and sum(step["scored_tokens"] for step in run.record("grpo")["history"])
+def test_anchors_can_go_before_another_credit_method_as_an_arm_of_a_study(model, tmp_path):
+    trunk = prepared(tmp_path, model, **METHOD, anchor__epochs=90, anchor__learning_rate=6e-3)
+    evaluate_roles(trunk, "baseline")
+    plan_study(trunk, StudyConfig(arms={"toolanchor-over-turnsight": None}, seeds=[1, 2]))
+    run_arms(trunk, Shard(0, 2))
+    run = Run.open(tmp_path / "arms" / "toolanchor-over-turnsight-1")
+    assert run.anchored != run.start and "credit/seconds" in run.record("grpo")["history"][0]
+    assert "Anchor funnel" in run.home.read("report.html").decode()
 
 
 def test_the_request_that_writes_an_anchor_holds_nothing_from_after_its_round(taught, teacher):

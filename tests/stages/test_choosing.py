@@ -11,7 +11,7 @@ from runs import begin, evaluate_roles, evaluated, history, prepared
 from scripted import rollout
 from toy_envs import settings
 from turncredit.cli import main
-from turncredit.config import StudyConfig
+from turncredit.config import AdviseConfig, StudyConfig, load_config
 from turncredit.credit import advantages, build_method
 from turncredit.envs import Environment, Message, Outcome, Task
 from turncredit.episodes.files import read_forest
@@ -21,8 +21,9 @@ from turncredit.evaluation.comparison import Trial, compare, difference
 from turncredit.evaluation.truth import true_advantages
 from turncredit.sampling.loop import Loop
 from turncredit.stages import study
-from turncredit.stages.advise import advise, advised_methods
+from turncredit.stages.advise import advise, plan_advice
 from turncredit.stages.arms import plan_study
+from turncredit.stages.candidates import own_name, variant
 from turncredit.stages.compare import compare_runs, conclude_study
 from turncredit.stages.run import Run
 from turncredit.stages.sft import sft
@@ -90,7 +91,7 @@ def test_true_advantages_are_the_exact_ones_within_their_intervals_and_rank_exac
 
 def test_advise_tries_each_method_that_fits_and_says_why_not_the_others(tiny_folder, tmp_path):
     changes = {"advise": "{tasks: 4, continuations: 2}", "rollout__max_reply_tokens": 4, "sft__steps": 0}
-    record = advise(prepared(tmp_path, tiny_folder, **changes))
+    record = advise(run := prepared(tmp_path, tiny_folder, **changes))
     rows = {row["method"]: row for row in record["methods"]}
     assert rows.keys() == {"grpo", "turnsight", "tcpo", "turnsight-over-tcpo", "mt-grpo", "gigpo"}
     assert "gold calls" in record["left_out"]["matchtir"] and "gold answer" in record["left_out"]["rlsd"]
@@ -105,7 +106,15 @@ def test_advise_tries_each_method_that_fits_and_says_why_not_the_others(tiny_fol
     assert turn.evidence.keys() == {"truth", "credits"} and turn.evidence["credits"].keys() == rows.keys()
     assert json.loads((tmp_path / "advice.json").read_text())["methods"] == record["methods"]
     with pytest.raises(TurncreditError, match=r"advise\.methods: rlsd: .*needs gold answer"):
-        advised_methods(prepared(tmp_path / "other", tiny_folder, advise__methods="[rlsd]"))
+        plan_advice(run, AdviseConfig(methods=["rlsd"]))
+    plan_advice(run, AdviseConfig(methods=["gigpo"], tasks=4, continuations=2))
+    assert [row["method"] for row in advise(run)["methods"]] == ["gigpo"]
+
+
+def test_a_config_s_options_are_for_its_own_method_and_base_alone():
+    config = load_config("demo-turnsight", ["credit.options={base: gigpo, base_options: {step_weight: 2}}"])
+    options = [variant(config, name).credit.options for name in ("turnsight", "turnsight-over-tcpo", own_name(config))]
+    assert options == [{}, {"base": "tcpo"}, config.credit.options]
 
 
 def test_intervals_over_seeds_and_tasks_cover_the_true_difference():
@@ -170,9 +179,11 @@ def test_a_study_keeps_its_finished_arms_and_takes_more(tiny_folder, tmp_path, m
     assert "Over cheap" in (printed := capsys.readouterr().out) and "credit.options.budget was 1" in printed
     assert (tmp_path / "page.html").read_text().count("<svg") == 2
 
-    plan_study(trunk, StudyConfig(arms={"grpo": {"train.kl": 0.5}}, seeds=[1, 2]))
-    with pytest.raises(TurncreditError, match=r"another config: train\.kl"):
-        study.run_arms(trunk)
+    assert len(plan_study(trunk, StudyConfig(arms={"gigpo": None}, seeds=[7]))["arms"]) == 5
+    with pytest.raises(TurncreditError, match=r"grpo-1 has begun, and train\.kl was"):
+        plan_study(trunk, StudyConfig(arms={"grpo": {"train.kl": 0.5}}, seeds=[1, 2]))
+    with pytest.raises(TurncreditError, match="holds a study"):
+        prepared(tmp_path, tiny_folder, train__steps=2)
     with pytest.raises(TurncreditError, match=r"study\.arms: grpo: .*cannot differ in this: evaluate\.tasks"):
         plan_study(trunk, StudyConfig(arms={"grpo": {"evaluate": {"tasks": 3}}}))
 

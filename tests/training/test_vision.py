@@ -1,6 +1,7 @@
 """Images through the prompt, the in-process sampler and the trainer, for each family that sees."""
 
 import asyncio
+import json
 
 import numpy as np
 import pytest
@@ -189,6 +190,18 @@ def test_the_tower_is_frozen_unless_asked_and_a_saved_model_keeps_its_image_sett
     assert load(str(tmp_path / "saved")).decoder.vision.looks.count(WIDE) == 1
     processor = hf.AutoProcessor.from_pretrained(tmp_path / "saved", backend="pil")
     assert processor(text="<image>", images=[opened(WIDE)])["input_ids"][0].count(tiny.IMAGE) == 1
+
+
+@pytest.mark.parametrize("setting", ["{max_pixels: 3136}", "{size: {shortest_edge: 784, longest_edge: 3136}}"])
+def test_qwen_s_limit_on_pixels_wins_over_its_files_and_its_frequencies_stay_exact(tmp_path, setting):
+    file = tiny.save(tmp_path / "model", "qwen2.5-vl") / "preprocessor_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"min_pixels": 784, "max_pixels": 10**7}))
+    config = load_config("demo", settings(tmp_path / "model", vision__processor=setting, precision="bf16"))
+    before, model = config.model_dump(), load_model(config.model, config)
+    assert model.decoder.vision.looks.count(WIDE) == 3 and config.model_dump() == before
+    assert {each.dtype for each in model.decoder.model.buffers()} == {torch.float32}
+    model.save(tmp_path / "saved")
+    assert load_looks(tmp_path / "saved", None, load_config("demo")).count(WIDE) == 3
 
 
 def test_settings_that_would_do_nothing_are_refused(tmp_path, tiny_folder):

@@ -97,7 +97,9 @@ class Taco(Method):
     def _forks(self, group: Group, episode: Episode, policy: Policy) -> Iterator[Fork]:
         calling = [k for k, turn in enumerate(episode.turns) if turn.calls]
         for k in (calling[0], calling[-1] + 1) if calling else ():
-            probe = Fork(group, episode, k, turns=1, greedy=True, origin="probe", max_tokens=self.probe_tokens)
+            probe = Fork(
+                group, episode, k, turns=1, greedy=True, origin="probe", max_tokens=self.probe_tokens, through=FOOTER
+            )
             yield policy.answering(probe, HEADER)
 
     def _outcome_score(self, episode: Episode, policy: Policy) -> float:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from turncredit.envs.columns import Fields, FromJson, named
 from turncredit.envs.pictures import SLOT
 from turncredit.envs.tools import Schema, wrapped
-from turncredit.episodes.forest import Call, Image, Message, Task
+from turncredit.episodes.forest import PLACE, Call, Image, Message, Task
 from turncredit.errors import TurncreditError
 
 _TEXT_PARTS = {"text", "input_text", "output_text"}
@@ -26,7 +26,7 @@ def _text(content: Any) -> Any:
         {str(each.get("type")) for each in content if isinstance(each, dict)} if isinstance(content, list) else set()
     )
     if SLOT in (content if kinds else ()):
-        return _text([each for each in content if each != SLOT] or "")
+        return _text([{"type": "text", "text": PLACE} if each == SLOT else each for each in content])
     if not kinds & _PARTS:
         return json.dumps(content, ensure_ascii=False)
     if not kinds <= _TEXT_PARTS or not all(

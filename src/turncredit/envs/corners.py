@@ -58,13 +58,14 @@ class Corners(ImageCode):
         return Outcome(float(right), right, {f"call_rate_{need}": self.called, f"success_{self.task.stratum}": right})
 
     def demonstrate(self, random: Random) -> Reasoned:
-        """It crops at random, and answers what it saw last. So a warm start does not teach when to crop."""
+        """It notes the size, crops at random, and answers what it saw last. So it does not teach when to crop."""
         corner, answer, kind = self.task.data["corner"], self.task.data["answer"], self.task.stratum
         if self.called:
             return Reasoned("Seen.", f"<answer>{answer[-('right' in corner)] if kind == 'wide' else answer}</answer>")
+        thought = "It is small." if kind == "small" else "It is large."
         if random.random() < DEMONSTRATED_CROPS:
-            return Reasoned("Look.", [Call("python", {"code": f"image.crop({self.box})"})])
-        return Reasoned("Look.", f"<answer>{50 if kind == 'small' else answer}</answer>")
+            return Reasoned(thought, [Call("python", {"code": f"image.crop({self.box})"})])
+        return Reasoned(thought, f"<answer>{50 if kind == 'small' else answer}</answer>")
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from turncredit.episodes.images import MAX_BYTES, SUFFIXES, ImageError, plain
 
 COLUMNS = ("image", "images")
 PARTS = ("image", "image_url", "input_image")
+MARK = "<image>"
 SLOT = {"type": "image"}  # in a message's content, the place of the row's next image
 
 
@@ -22,7 +24,7 @@ def take_images(row: dict[str, Any], folder: Path, where: str) -> tuple[Image, .
     """
     loose = [each for name in COLUMNS for each in _listed(row.pop(name, None))]
     placed = []
-    for part in _image_parts(row):
+    for part in _image_parts(row, bool(loose)):
         source = next(filter(None, map(part.get, ("image_url", "image", "url", "path"))), None)
         if not (source or loose):
             raise ImageError(f"{where} has a message with a place for an image, and no image to put there")
@@ -68,12 +70,22 @@ def _unpacked(value: Any) -> Any:
         return value
 
 
-def _image_parts(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Those of the row's messages. A column that has none is left exactly as it was, since a key may be its hash."""
+def _image_parts(row: dict[str, Any], marked: bool) -> Iterator[dict[str, Any]]:
+    """Those of the row's messages. A column that has none is left exactly as it was, since a key may be its hash.
+
+    If `marked`, `<image>` in a text is such a part, as in LLaVA's and verl's data.
+    """
     for name in (name for name in ("messages", "prompt", "question", "problem") if name in row):
         messages = _unpacked(row[name])
+        if marked and isinstance(messages, str) and MARK in messages:
+            messages = [{"role": "user", "content": messages}]
         for message in messages if isinstance(messages, list) else ():
             content = message.get("content") if isinstance(message, dict) else None
+            if marked and isinstance(content, str) and MARK in content:
+                pieces = filter(None, re.split(f"({MARK})", content))
+                content = message["content"] = [
+                    dict(SLOT) if p == MARK else {"type": "text", "text": p} for p in pieces
+                ]
             for part in content if isinstance(content, list) else ():
                 if isinstance(part, dict) and part.get("type") in PARTS:
                     row[name] = messages

@@ -10,7 +10,7 @@ from pydantic import BaseModel, field_validator
 from turncredit.envs.base import Environment
 from turncredit.envs.columns import Fields, named
 from turncredit.envs.conversations import Said, deal_images
-from turncredit.episodes.forest import Message, Task
+from turncredit.episodes.forest import PLACE, Message, Task
 
 
 class State(dict[str, Any]):
@@ -32,9 +32,7 @@ class Prompt(Fields):
             prompt = json.loads(prompt)
         if isinstance(prompt, list):
             prompt = [_Said.model_validate(each).model_dump() for each in prompt]
-        last = (
-            (prompt[-1]["content"] or prompt[-1].get("images", "")) if prompt and isinstance(prompt, list) else prompt
-        )
+        last = prompt[-1]["content"] if prompt and isinstance(prompt, list) else prompt
         if type(last) not in (str, int, float) or not str(last).strip():
             raise ValueError("it must be text or a list of messages, and not be empty")
         return prompt
@@ -61,5 +59,7 @@ class Prompted(Environment):
         count = 0 if self.show_images else len(self.task.images)
         named = f"Attached: {', '.join(f'image {n + 1}' for n in range(count))}." if count else ""
         opening = [*earlier, replace(last, text="\n\n".join(filter(None, [last.text, named, self.instructions])))]
-        opening = [replace(each, images=()) for each in opening] if count else opening
+        opening = (
+            [replace(each, text=each.text.replace(PLACE, ""), images=()) for each in opening] if count else opening
+        )
         return [Message("system", self.system), *opening] if self.system and opening[0].role != "system" else opening

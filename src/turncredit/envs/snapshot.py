@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from turncredit.envs.columns import content_key
+from turncredit.envs.pictures import COLUMNS
 from turncredit.episodes.forest import Ints, Task
 from turncredit.episodes.images import plain
 from turncredit.errors import TurncreditError
@@ -98,6 +99,8 @@ def split(tasks: Iterable[Task], held_out: float, by: str | None = None) -> tupl
 
 def family(task: Task, by: str | None) -> str:
     """What the tasks that must stay on one side have in common."""
+    if by in COLUMNS and by not in task.data and task.images:
+        return " ".join(image.digest for image in task.images)
     if by and task.data.get(by) in (None, ""):
         raise TurncreditError(f"{task.name} has no {by!r} to split by")
     return str(task.data[by]) if by else task.key

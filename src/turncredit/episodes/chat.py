@@ -15,7 +15,7 @@ from turncredit.errors import TurncreditError
 
 _UNENCODABLE = re.compile(f"[{RESERVED}\ud800-\udfff]")
 _BLIND = (
-    "a task or a tool gave an image, and only SmolVLM, Idefics3 and Qwen-VL models can be shown one; "
+    "a task or a tool gave an image, and only SmolVLM 1, Idefics3 and Qwen-VL models can be shown one; "
     "use one of those, or set env.options.show_images to false"
 )
 
@@ -140,6 +140,11 @@ class Chat:
         opener, closer = self.dialect.think
         unclosed = opener in (opener * reasoning + text[:place]).rpartition(closer)[2]
         return keep, text[len(self.decode(reply[:keep])) : place] + closer * unclosed + header
+
+    def length_through(self, ids: Sequence[int], text: str) -> int | None:
+        """How many of the ids it takes to spell the first `text` in them, if there is one."""
+        before, found, _ = self.decode(ids).partition(text)
+        return self._token_at(ids, len(before + found)) if found else None
 
     def label(self, turn: Turn, prompt: Sequence[int]) -> str:
         """Fills in what the turn's reply says, and returns its answer."""

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ Label = Literal["reasoning", "call", "answer"]
 Stop = Literal["stop", "length"]
 End = Literal["finished", "truncated", "max_turns", "context_full", "error"]
 Ints = NDArray[np.int64]
+PLACE = "\ufffc"  # Unicode's mark for an object in text
 CANDIDATE = r"[A-Za-z][A-Za-z0-9_-]{0,39}"  # the name of a turn that might be trained alone
 
 
@@ -72,6 +73,13 @@ class Message:
         if self.role not in ("system", "user", "tool") or not isinstance(self.text, str):
             raise TypeError(f"a Message needs the role system, user or tool, and text; got {self!r:.200}")
         object.__setattr__(self, "images", tuple(self.images))  # a list would keep it from being hashed
+
+    def parts(self) -> list[str | Image]:
+        """Its images come first, unless its text has a `PLACE` for each."""
+        pieces = self.text.split(PLACE) if self.images else [self.text]
+        if len(pieces) != len(self.images) + 1:
+            pieces = [""] * len(self.images) + ["".join(pieces)]
+        return [part for pair in zip_longest(pieces, self.images) for part in pair if part]
 
 
 @dataclass
@@ -232,6 +240,7 @@ class Fork:
     origin: Origin = "counterfactual"
     reply: Sequence[int] = ()  # the ids of a whole reply, to play there in place of sampling one
     max_tokens: int | None = None  # for each reply, if it is to be shorter than the rollout allows
+    through: str = ""  # text after which each reply is ended, whatever the model went on to write
 
 
 def images_in(opening: Sequence[Message], turns: Sequence[Turn]) -> tuple[Image, ...]:

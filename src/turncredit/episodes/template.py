@@ -98,7 +98,12 @@ class Template:
     def _entry(self, item: Message | Hole, following: Message | Hole | None) -> Entry:
         if isinstance(item, Message):
             named = {"name": item.name, "tool_call_id": "result"} if item.role == "tool" else {}
-            return {"role": item.role, "content": _IMAGE * len(item.images) + item.text} | named
+            text = (
+                "".join(part if isinstance(part, str) else _IMAGE for part in item.parts())
+                if item.images
+                else item.text
+            )
+            return {"role": item.role, "content": text} | named
         entry: Entry = {"role": "assistant", "content": _mark(item)}
         if self.dialect.results_need_calls and isinstance(following, Message) and following.role == "tool":
             entry = _calling(Call(_mark(item)))

@@ -63,6 +63,7 @@ def compare(
             {
                 "name": name,
                 "seeds": [each.seed for each in trials],
+                "steps": [len(each.steps) for each in trials],
                 "success": float(own.mean()),
                 "by_seed": own.mean(1).tolist(),
                 "difference": None if name == baseline else asdict(gain),
@@ -127,6 +128,9 @@ def comparison_notes(result: Mapping[str, Any]) -> list[str]:
         f"The target is the mean over seeds of success in training, over the last {WINDOW_EPISODES} or more episodes. "
         "Sampled tokens include those of forks."
     )
+    if len({steps for arm in result["arms"] for steps in arm["steps"]}) > 1:
+        lengths = (f"{arm['name']} {', '.join(map(str, arm['steps']))}" for arm in result["arms"])
+        notes.append(f"The runs took unequal numbers of steps: {'; '.join(lengths)}.")
     notes += [f"{name} differs from {result['baseline']}: {text}." for name, text in result["differences"].items()]
     return notes + [f"{name} was left out: {why}." for name, why in result["left_out"].items()]
 

@@ -54,7 +54,9 @@ def _method_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _course(roles: Mapping[str, Any], metric: str) -> str:
     stages = {"baseline": "before", "anchored": "after SFT", "final": "after RL"}
-    return ", ".join(f"{roles[role][metric]:.2f} {when}" for role, when in stages.items() if role in roles)
+    return ", ".join(
+        f"{roles[role][metric]:.2f} {when}" for role, when in stages.items() if metric in roles.get(role, {})
+    )
 
 
 def render_table(rows: Sequence[Sequence[str]]) -> str:

@@ -98,9 +98,10 @@ def prepare(
     from turncredit.kubeflow import pod
 
     with pod.entered():
+        from turncredit.errors import TurncreditError
         from turncredit.kubeflow import form, nodes
         from turncredit.sampling.shard import shard_names
-        from turncredit.stages import goals
+        from turncredit.stages.arms import read_plan
         from turncredit.stages.prepare import prepare
         from turncredit.tracking.store import open_store
 
@@ -111,12 +112,13 @@ def prepare(
         settings = form.form_config(config, overrides, fields, gpus)
         settings = form.for_method(settings, method) if goal == "train" else settings
         plan = nodes.placement(settings, int(gpus), shards, memory, image, gpu_image)
-        goals.check_goal(goal, uri, bool(plan["nodes"]))
+        if plan["nodes"] and goal == "study":
+            raise TurncreditError("each arm of a study trains on one node; ask for fewer GPUs, and unset cluster.queue")
         if plan["nodes"]:
             from turncredit.kubeflow.cluster import Cluster
 
             Cluster().check()
-        run = prepare(settings, uri, job, gpu_image)
+        run = prepare(settings, uri, job, gpu_image, goal=goal)
         if run:
             record = run.record("prepare")
         else:
@@ -127,7 +129,7 @@ def prepare(
         shards = plan.pop("shards")
         plan["rollout_shards"] = shard_names(min(shards, settings.first_batch.tasks))
         plan["evaluate_shards"] = shard_names(min(shards, settings.evaluate.tasks))
-        arms = goals.plan_goal(run, goal, settings.study) if run else 1
+        arms = len(study["arms"]) if (study := read_plan(open_store(uri))) else 1
         plan["arm_shards"] = shard_names(min(arms, nodes.arms_at_once(settings, int(gpus), shards)))
     return namedtuple("Plan", plan)(**plan)
 

@@ -13,7 +13,7 @@ vision:
 
 # The demonstrations crop at random, so this teaches the format and not when to crop.
 sft:
-  steps: 28
+  steps: 26
   tasks: 4
   samples: 8
   learning_rate: 1.0e-4
@@ -26,8 +26,8 @@ rollout:
   max_reply_tokens: 44
 
 train:
-  steps: 30
-  learning_rate: 1.0e-5
+  steps: 22
+  learning_rate: 1.5e-5
   warmup_steps: 4
   activation_tokens: 2048
 

@@ -7,8 +7,7 @@ model: Qwen/Qwen2.5-VL-7B-Instruct
 env: {name: image-code, data: questions}
 sft: {data: traces, steps: 200, tasks: 64}
 screen: {sft: true, rl: true}
-vision:
-  processor: {size: {shortest_edge: 3136, longest_edge: 3211264}}
+vision: {processor: {max_pixels: 3211264}}
 
 credit: {normalise: std}
 rollout: {calls: code, tasks: 128, group_size: 8, max_turns: 5, max_reply_tokens: 2048, max_context_tokens: 32768}

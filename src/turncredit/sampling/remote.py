@@ -105,5 +105,10 @@ def _messages(group: Group, turns: Sequence[Turn]) -> list[dict[str, Any]]:
 
 
 def _content(message: Message) -> str | list[dict[str, Any]]:
-    images = [{"type": "image_url", "image_url": {"url": data_uri(each)}} for each in message.images]
-    return [*images, *[{"type": "text", "text": message.text}] * bool(message.text)] if images else message.text
+    parts = [
+        {"type": "text", "text": each}
+        if isinstance(each, str)
+        else {"type": "image_url", "image_url": {"url": data_uri(each)}}
+        for each in message.parts()
+    ]
+    return parts if message.images else message.text

@@ -44,6 +44,7 @@ class _Play:
     whole: bool = False  # whether `prefill` is all of its reply, even with no stop token
     until: str | None = None
     max_tokens: int | None = None
+    through: str = ""
 
 
 class _Reached(Exception):
@@ -121,6 +122,7 @@ class Rollout:
                 own_seed = derive_seed(seed, index, branch)
                 play = _Play(fork.group, own_seed, temperature, limit, [*history], prefill, fork.origin, fork.act)
                 play.rewarded, play.whole, play.max_tokens = fork.rewarded, bool(fork.reply), fork.max_tokens
+                play.through = fork.through
                 jobs.append((play, partial(self._restore, fork.group, turn)))
         ended: dict[_Play, Episode] = {}
         await self._run_all(jobs, ended.__setitem__, self._fork_lanes)
@@ -203,6 +205,8 @@ class Rollout:
             self.spent["sampled_tokens"] += len(reply.tokens)
             turn.prefill, turn.tokens, turn.logprobs = given, reply.tokens, reply.logprobs
             turn.version, turn.stop, turn.origin = reply.version, reply.stop, play.origin
+            if play.through and (length := self.chat.length_through(turn.tokens, play.through)):
+                turn.tokens, turn.logprobs, turn.stop = turn.tokens[:length], turn.logprobs[:length], "stop"
         play.turns.append(turn)
         return self.chat.label(turn, prompt)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from turncredit.config import Config
+from turncredit.config import AdviseConfig, Config
 from turncredit.credit.catalog import STAGED
 from turncredit.credit.explain import explain
 from turncredit.envs.tasks import TaskStream
@@ -20,25 +20,37 @@ from turncredit.evaluation.advice import advice_table, rank
 from turncredit.evaluation.metrics import too_many_errors
 from turncredit.evaluation.truth import true_advantages
 from turncredit.seeds import derive_seed
-from turncredit.stages.candidates import BY_TURN, fitting, variant
+from turncredit.stages.candidates import BY_TURN, fitting, own_name, variant
 from turncredit.stages.parts import make_method
 from turncredit.stages.run import Record, Run
 
 if TYPE_CHECKING:
     from turncredit.stages.agent import Agent
 
-ADVICE = "advice.json"
+ADVICE, _SETTINGS = "advice.json", ".advise"
 
 
-def advised_methods(run: Run) -> tuple[dict[str, Config], dict[str, str]]:
-    """`prepare` calls this too, so that nothing is refused after the warm start."""
+def plan_advice(run: Run, settings: AdviseConfig) -> None:
+    """`settings` may be other than the run began with. Advice that was given under others is then made again."""
+    _methods(run, settings)  # so that nothing is refused after the warm start
+    if settings != _settings(run):
+        run.store.delete("advise")
+        run.store.write(_SETTINGS, settings.model_dump_json().encode())
+
+
+def _settings(run: Run) -> AdviseConfig:
+    stored = run.store.read(_SETTINGS)
+    return AdviseConfig.model_validate_json(stored) if stored else run.config.advise
+
+
+def _methods(run: Run, settings: AdviseConfig) -> tuple[dict[str, Config], dict[str, str]]:
     config, training = run.config, run.task_set()
     if training.driver.environment.forking == "never":
         raise TurncreditError(f"advise forks episodes, and {config.env.name} cannot be forked")
-    if staged := [name for name in config.advise.methods if name in STAGED]:
+    if staged := [name for name in settings.methods if name.partition("-over-")[0] in STAGED]:
         raise TurncreditError(f"advise.methods: {staged[0]} gives no advantage of its own to each turn")
-    defaults = (*BY_TURN, *[config.method] * (config.method not in STAGED))
-    return fitting(config, training, {name: {} for name in config.advise.methods}, defaults, "advise.methods")
+    defaults = (*BY_TURN, *[own_name(config)] * (config.method not in STAGED))
+    return fitting(config, training, {name: {} for name in settings.methods}, defaults, "advise.methods")
 
 
 def advise(run: Run) -> Record:
@@ -50,9 +62,10 @@ def advise(run: Run) -> Record:
 def _advise(run: Run, artifact: Path) -> Record:
     from turncredit.stages.agent import Agent
 
-    config, (methods, unfit) = run.config, advised_methods(run)
+    config, settings = run.config, _settings(run)
+    methods, unfit = _methods(run, settings)
     seeds, pool = (derive_seed(config.seed, "advise", number) for number in count()), run.tasks_for("rl")
-    tasks = TaskStream(pool, next(seeds)).take(min(config.advise.tasks, len(pool)))
+    tasks = TaskStream(pool, next(seeds)).take(min(settings.tasks, len(pool)))
     # This method both forks and scores, so an agent that is set up for it can serve any.
     with Agent(run.start, variant(config, "turnsight-over-tcpo")) as agent:
         forest = agent.play(tasks, config.rollout.group_size, next(seeds), config.rollout.temperature)
@@ -60,7 +73,7 @@ def _advise(run: Run, artifact: Path) -> Record:
             raise TurncreditError(failure)
         groups, costs = forest.groups, {"episodes": agent.take_spent()["sampled_tokens"]}
         tried = {name: _try(agent, each, groups, next(seeds)) for name, each in methods.items()}
-        truth = true_advantages(groups, lambda forks: agent.fork(forks, next(seeds)), config.advise.continuations)
+        truth = true_advantages(groups, lambda forks: agent.fork(forks, next(seeds)), settings.continuations)
         costs["continuations"] = agent.take_spent()["sampled_tokens"]
     turns = [[turn for episode in group.scored for turn in episode.turns if turn in truth] for group in groups]
     for turn, found in truth.items():

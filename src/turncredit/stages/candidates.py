@@ -10,8 +10,8 @@ from turncredit.stages.checks import check_fit, check_gold
 from turncredit.stages.datasets import TaskSet
 
 Settings = Mapping[str, Any]
-COMBINED = {"turnsight-over-tcpo": {"method": "turnsight", "credit.options.base": "tcpo"}}
-BY_TURN = ("grpo", "turnsight", "tcpo", *COMBINED, "matchtir", "mt-grpo", "gigpo", "rlsd")
+BY_TURN = ("grpo", "turnsight", "tcpo", "turnsight-over-tcpo", "matchtir", "mt-grpo", "gigpo", "rlsd")
+_BASE = "credit.options.base"
 # The rest went into the warm start, or decides how every arm is evaluated.
 MAY_DIFFER = (
     *("method ", "credit.", "train.", "anchor.", "sampler."),
@@ -19,13 +19,23 @@ MAY_DIFFER = (
 )
 
 
+def own_name(config: Config) -> str:
+    base = config.credit.options.get("base", "grpo")
+    return config.method if base == "grpo" else f"{config.method}-over-{base}"
+
+
 def variant(config: Config, name: str, settings: Mapping[str, Any] = {}) -> Config:
-    """`name` is a method's, unless `settings` have one. The config's `credit.options` are for its own method alone."""
-    settings = {"method": name, **({} if "method" in settings else COMBINED.get(name, {})), **settings}
-    resets = [] if settings["method"] == config.method else ["credit.options={}"]
-    if settings["method"] != "toolanchor":
-        resets.append("anchor={}")
-    changes = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in flatten(dict(settings))]
+    """`name` is METHOD or METHOD-over-BASE, unless `settings` have a method.
+
+    The config's `credit.options` are kept only for its own method and base.
+    """
+    given, (method, _, base) = dict(flatten(dict(settings))), name.partition("-over-")
+    if "method" in given:
+        own = given["method"] == config.method and given.get(_BASE) in (None, config.flat().get(_BASE, "grpo"))
+    else:
+        own, given = name == own_name(config), {"method": method} | ({_BASE: base} if base else {}) | given
+    resets = ["credit.options={}"] * (not own) + ["anchor={}"] * (given["method"] != "toolanchor")
+    changes = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
     changed = parse_config(config_text(config), "the config", [*resets, *changes])
     if fixed := [each for each in differences(config, changed) if not each.startswith(MAY_DIFFER)]:
         raise TurncreditError(

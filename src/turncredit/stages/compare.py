@@ -59,7 +59,9 @@ def _runs(uri: str, left_out: dict[str, str]) -> Iterator[Run]:
     if not (plan := read_plan(home)):
         if not _finished(home.uri()):
             raise TurncreditError(f"the run at {uri} has not finished")
-        yield Run.open(home.uri())
+        if (run := Run.open(home.uri())).store.has("grpo") and run.record("grpo")["stopped"]:
+            raise TurncreditError(f"errors stopped the run at {uri} before its end; resume it, or leave it out")
+        yield run
         return
     left_out |= plan["left_out"]
     for folder in plan["arms"]:

@@ -11,6 +11,7 @@ from turncredit.envs import exact
 from turncredit.envs.columns import read_tasks
 from turncredit.envs.conversations import Conversation
 from turncredit.envs.driver import Driver
+from turncredit.envs.pictures import COLUMNS
 from turncredit.envs.snapshot import TaskFile, split
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
@@ -95,7 +96,8 @@ def load_split(env: EnvConfig, driver: Driver, held_out: float, key: str = "env.
 
 
 def split_field(env: EnvConfig, driver: Driver) -> str | None:
-    return env.split_by or driver.environment.split_by
+    by = env.split_by or driver.environment.split_by
+    return next((field for field in COLUMNS if by and env.columns.get(field) == by), by)
 
 
 def _chosen(tasks: Iterable[Task], env: EnvConfig, driver: Driver) -> Iterator[Task]:

@@ -15,6 +15,7 @@ from turncredit.seeds import digest
 from turncredit.stages.ancestry import marks_of, read_marks, unseen, write_marks
 from turncredit.stages.checks import check_fit, check_gold, check_model, try_tasks
 from turncredit.stages.datasets import TaskSet, load_sets
+from turncredit.stages.goals import for_goal, plan_goal
 from turncredit.stages.mirror import mirror
 from turncredit.stages.parts import make_driver
 from turncredit.stages.provenance import conditions, input_facts
@@ -46,11 +47,12 @@ class _Models:
 
 
 def prepare(
-    config: Config, out: str, job: str = "", image: str = "", trunk: tuple[Run, str] | None = None
+    config: Config, out: str, job: str = "", image: str = "", trunk: tuple[Run, str] | None = None, goal: str = "train"
 ) -> Run | None:
     """None if the run is skipped. `job` is the pipeline run's id, and `image` the one that it trains in.
 
-    For an arm of a study, `trunk` is the run whose tasks and warm start it takes, and the arm's name.
+    For an arm of a study, `trunk` is the run whose tasks and warm start it takes, and the arm's name. `goal` is train,
+    study or advise.
     """
     with reporting("prepare"):
         home, config = open_store(out), with_code(config)
@@ -60,6 +62,7 @@ def prepare(
 
             check_prefix(uri)
         with store.lock("prepare"):
+            config = for_goal(config, goal, uri)
             try:
                 if store.has("prepare"):
                     _reopen(Run.open(uri), config)
@@ -75,6 +78,7 @@ def prepare(
         if not (store.has("promote") or (trunk and _has_ended(home))):
             home.write("summary.json", None)  # an earlier attempt's failure
             mirror(run, "prepare")
+        plan_goal(run, goal, config)
         emit("prepare", state="done", note=run.record("prepare")["note"])
     return run
 
@@ -85,8 +89,8 @@ def _has_ended(home: Store) -> bool:
 
 def _reopen(run: Run, config: Config) -> None:
     """A run that errors stopped early goes on from its checkpoint. Its model so far stays in the registry."""
-    # Traces change nothing that is learned, so they stay as the run began. A study's arms are planned afresh.
-    free = ("mlflow.traces ", "study.")
+    # Traces change nothing that is learned, so they stay as the run began. The rest are read afresh each time.
+    free = ("mlflow.traces ", "retrain.skip_unchanged ", "study.", "advise.")
     if changed := [each for each in differences(run.config, config) if not each.startswith(free)]:
         raise TurncreditError(
             f"{run.uri} holds a run with another config: {'; '.join(changed)}. "

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 
 from turncredit.errors import one_line
 from turncredit.tracking.bucket import Bucket, parallel, parse
@@ -30,6 +31,8 @@ def prune(runs: str, days: float) -> list[str]:
         return bool(times) and max(times) < limit
 
     folders = bucket.folders(f"{prefix}/")
+    arms = parallel(lambda run: [f"{run}/arms/{arm}" for arm in bucket.folders(f"{prefix}/{run}/arms/")], folders)
+    folders = [*folders, *chain.from_iterable(arms)]
     old = [f"{run}/{CHECKPOINTS}" for run, stale in zip(folders, parallel(abandoned, folders), strict=True) if stale]
     store, sources = S3Store(runs), list(_registered_sources()) if old else []
     # Someone may have registered a checkpoint where it lies.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from turncredit.credit.taco import HEADER
+from turncredit.credit.taco import FOOTER, HEADER
 from turncredit.envs.attempt import tagged
 from turncredit.envs.conversations import Conversation
 from turncredit.episodes.forest import Episode, Forest, Fork, Group, Task, images_in
@@ -88,15 +88,25 @@ async def _replayed(agent: "Agent", stored: Task) -> Group:
     conversation = Conversation.of(stored)
     opening, replies = conversation.opening, list(conversation.replies())
     prompt = [{"role": each.role, "content": each.text, "images": len(each.images)} for each in opening]
-    data = {"answer": tagged(replies[-1].text)} | stored.data | {"prompt": prompt}
+    answer = stored.data.get("answer")
+    data = stored.data | {"prompt": prompt, "answer": tagged(replies[-1].text) if answer in (None, "") else answer}
     group = Group(replace(stored, data=data, images=images_in(opening, [])))
-    script = [each.calls or each.text for each in replies]
+    script = [each.calls or agent.chat.parse([], agent.chat.encode(each.text)).calls or each.text for each in replies]
     group.episodes = [await play_recorded(agent.rollout.driver, group.task, script, lambda i: open_group(group, i))]
     return group
 
 
 def _unaided(agent: "Agent", group: Group) -> Fork:
-    fork = Fork(group, Episode([]), 0, agent.config.screen.samples, turns=1, origin="probe", max_tokens=ANSWER_TOKENS)
+    fork = Fork(
+        group,
+        Episode([]),
+        0,
+        agent.config.screen.samples,
+        turns=1,
+        origin="probe",
+        max_tokens=ANSWER_TOKENS,
+        through=FOOTER,
+    )
     return agent.rollout.answering(fork, HEADER)
 
 

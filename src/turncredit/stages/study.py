@@ -4,6 +4,7 @@ import gc
 import json
 import logging
 import shutil
+from collections.abc import Callable
 
 from turncredit.config import Config
 from turncredit.credit.catalog import SCORED
@@ -42,7 +43,6 @@ def run_arms(run: Run, shard: Shard = WHOLE) -> Record:
                 logger.exception("the arm %s failed", folder)
                 failures.append(f"{folder}: {one_line(error)}")
                 continue
-            gc.collect()  # its model, before the next is loaded
             final = summary["final"] if "final" in summary else run.record("evaluate-baseline")["metrics"]
             metrics[f"{folder}/success"] = final["success"]
             emit(f"arm {folder}", state="done", note=f"success {final['success']:.2f}")
@@ -76,21 +76,33 @@ def _run_arm(trunk: Run, uri: str, arm: Record) -> Record:
 
 def _train(run: Run) -> None:
     """The stages of the method's own pipeline. They share one Pod here, so an arm waits for a node only once."""
-    method = run.config.method
-    rollout_shard(run, WHOLE)
-    rollout(run, shard_names(1))
+    method, whole = run.config.method, shard_names(1)
+
+    def do(stage: Callable[..., Record], *arguments: object) -> Record:
+        _free_memory()
+        return stage(run, *arguments)
+
+    def play(role: str) -> None:
+        do(evaluate_shard, role, WHOLE)
+        evaluate(run, role, whole)
+
+    do(rollout_shard, WHOLE)
+    rollout(run, whole)
     if method in SCORED:
-        score(run)
-    elif method == "critical-state" and not diagnose(run)["turn"]:
+        do(score)
+    elif method == "critical-state" and not do(diagnose)["turn"]:
         return
     elif method == "toolanchor":
         for stage in (audit, verify, anchor_sft):
-            stage(run)
-        _evaluate(run, "anchored")
-    grpo(run)
-    _evaluate(run, "final")
+            do(stage)
+        play("anchored")
+    do(grpo)
+    play("final")
 
 
-def _evaluate(run: Run, role: str) -> None:
-    evaluate_shard(run, role, WHOLE)
-    evaluate(run, role, shard_names(1))
+def _free_memory() -> None:
+    """The last stage's model is held in a cycle, and the next stage's servers and ranks cannot use torch's cache."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -1,5 +1,6 @@
 """Finds a model's files. A reference is a folder, a hub name or an S3 URI; the last two may end in `@revision`."""
 
+import copy
 import json
 import re
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from turncredit.episodes.chat import Chat
 from turncredit.episodes.dialects import Code
 from turncredit.errors import TurncreditError
 from turncredit.tracking.store import is_s3
-from turncredit.training.looks import Looks, family_of
+from turncredit.training.looks import Looks, QwenLooks, family_of
 
 if TYPE_CHECKING:
     from turncredit.config import Config
@@ -124,7 +125,9 @@ def load_looks(folder: Path, tokenizer: Any, config: "Config") -> Looks | None:
     kind = type(AutoImageProcessor.from_pretrained(source, backend="pil"))
     if unknown := options.keys() - kind.valid_kwargs.__annotations__.keys():
         raise TurncreditError(f"vision.processor: {kind.__name__} has no setting {min(unknown)}")
-    processor = kind.from_pretrained(source, **options)
+    # Qwen2.5-VL's files set these two, which would win over a size. It also writes into the size that it is given.
+    unset = dict.fromkeys(("min_pixels", "max_pixels")) if "size" in options and family is QwenLooks else {}
+    processor = kind.from_pretrained(source, **unset | copy.deepcopy(options))
     return family(architecture, processor, tokenizer)
 
 

@@ -83,7 +83,8 @@ def load_model(reference: str, config: "Config", trainable: bool = True, zero: Z
     if found["missing_keys"]:
         raise TurncreditError(f"model: {reference} lacks weights, such as {min(found['missing_keys'])}")
     for part in fixed_tower(model, config).values():
-        part.requires_grad_(False).to(dtype)
+        for weight in part.requires_grad_(False).parameters():  # and not its buffers, such as rotary frequencies
+            weight.data = weight.data.to(dtype)
     if not zero:
         model.to(device)
     adapted = adapt(model, folder if base else None, base or reference, config) if frozen else None
