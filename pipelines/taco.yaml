@@ -5,9 +5,9 @@
 #    config: str [Default: 'demo-taco']
 #    data: str [Default: '']
 #    from_champion: bool [Default: False]
-#    gpu_image: str [Default: 'turncredit-cuda:0.5.0']
+#    gpu_image: str [Default: 'turncredit-cuda:0.6.0']
 #    gpus: str [Default: '1']
-#    image: str [Default: 'turncredit-cpu:0.5.0']
+#    image: str [Default: 'turncredit-cpu:0.6.0']
 #    memory: str [Default: '64Gi']
 #    model: str [Default: '']
 #    model_name: str [Default: '']
@@ -2079,32 +2079,35 @@ deploymentSpec:
           \ to warm-start and to screen; the shards; and the GPU stages' placement.\n\
           \    \"\"\"\n    import json\n    from collections import namedtuple\n\n\
           \    from turncredit.kubeflow import pod\n\n    with pod.entered():\n  \
-          \      from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
-          \ import shard_names\n        from turncredit.stages import goals\n    \
-          \    from turncredit.stages.prepare import prepare\n        from turncredit.tracking.store\
-          \ import open_store\n\n        form.check_resources(gpus, shards, memory,\
-          \ secret)\n        uri = pod.run_uri(out, job)\n        fields: dict[str,\
-          \ str | bool] = {\"model\": model, \"env.data\": data, \"mlflow.model_name\"\
-          : model_name}\n        fields |= {\"retrain.from_champion\": from_champion,\
-          \ \"retrain.skip_unchanged\": skip_unchanged}\n        settings = form.form_config(config,\
-          \ overrides, fields, gpus)\n        settings = form.for_method(settings,\
-          \ method) if goal == \"train\" else settings\n        plan = nodes.placement(settings,\
-          \ int(gpus), shards, memory, image, gpu_image)\n        goals.check_goal(goal,\
-          \ uri, bool(plan[\"nodes\"]))\n        if plan[\"nodes\"]:\n           \
-          \ from turncredit.kubeflow.cluster import Cluster\n\n            Cluster().check()\n\
-          \        run = prepare(settings, uri, job, gpu_image)\n        if run:\n\
-          \            record = run.record(\"prepare\")\n        else:\n         \
-          \   record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
-          \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record}, metrics,\
-          \ summary)\n        plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\"\
-          : bool(run and run.warm_start)}\n        plan |= {f\"screen_{purpose}\"\
-          : bool(run and run.screens(purpose)) for purpose in (\"sft\", \"rl\")}\n\
-          \        shards = plan.pop(\"shards\")\n        plan[\"rollout_shards\"\
-          ] = shard_names(min(shards, settings.first_batch.tasks))\n        plan[\"\
-          evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
-          \        arms = goals.plan_goal(run, goal, settings.study) if run else 1\n\
-          \        plan[\"arm_shards\"] = shard_names(min(arms, nodes.arms_at_once(settings,\
-          \ int(gpus), shards)))\n    return namedtuple(\"Plan\", plan)(**plan)\n\n"
+          \      from turncredit.errors import TurncreditError\n        from turncredit.kubeflow\
+          \ import form, nodes\n        from turncredit.sampling.shard import shard_names\n\
+          \        from turncredit.stages.arms import read_plan\n        from turncredit.stages.prepare\
+          \ import prepare\n        from turncredit.tracking.store import open_store\n\
+          \n        form.check_resources(gpus, shards, memory, secret)\n        uri\
+          \ = pod.run_uri(out, job)\n        fields: dict[str, str | bool] = {\"model\"\
+          : model, \"env.data\": data, \"mlflow.model_name\": model_name}\n      \
+          \  fields |= {\"retrain.from_champion\": from_champion, \"retrain.skip_unchanged\"\
+          : skip_unchanged}\n        settings = form.form_config(config, overrides,\
+          \ fields, gpus)\n        settings = form.for_method(settings, method) if\
+          \ goal == \"train\" else settings\n        plan = nodes.placement(settings,\
+          \ int(gpus), shards, memory, image, gpu_image)\n        if plan[\"nodes\"\
+          ] and goal == \"study\":\n            raise TurncreditError(\"each arm of\
+          \ a study trains on one node; ask for fewer GPUs, and unset cluster.queue\"\
+          )\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
+          \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
+          \ uri, job, gpu_image, goal=goal)\n        if run:\n            record =\
+          \ run.record(\"prepare\")\n        else:\n            record = {\"note\"\
+          : f\"skipped: {json.loads(open_store(uri).read('summary.json') or b'')['reason']}\"\
+          }\n        pod.show(run, {\"prepare\": record}, metrics, summary)\n    \
+          \    plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\": bool(run\
+          \ and run.warm_start)}\n        plan |= {f\"screen_{purpose}\": bool(run\
+          \ and run.screens(purpose)) for purpose in (\"sft\", \"rl\")}\n        shards\
+          \ = plan.pop(\"shards\")\n        plan[\"rollout_shards\"] = shard_names(min(shards,\
+          \ settings.first_batch.tasks))\n        plan[\"evaluate_shards\"] = shard_names(min(shards,\
+          \ settings.evaluate.tasks))\n        arms = len(study[\"arms\"]) if (study\
+          \ := read_plan(open_store(uri))) else 1\n        plan[\"arm_shards\"] =\
+          \ shard_names(min(arms, nodes.arms_at_once(settings, int(gpus), shards)))\n\
+          \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuRequest: 0.25
@@ -2492,7 +2495,7 @@ root:
         isOptional: true
         parameterType: BOOLEAN
       gpu_image:
-        defaultValue: turncredit-cuda:0.5.0
+        defaultValue: turncredit-cuda:0.6.0
         description: The image for GPU stages.
         isOptional: true
         parameterType: STRING
@@ -2503,7 +2506,7 @@ root:
         isOptional: true
         parameterType: STRING
       image:
-        defaultValue: turncredit-cpu:0.5.0
+        defaultValue: turncredit-cpu:0.6.0
         description: The image for CPU stages.
         isOptional: true
         parameterType: STRING

@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-advise-ee3a952e11
+  name: turncredit-advise-1da78804b0
 spec:
   description: Ranks the credit methods by how well they find each turn's true advantage,
     before any training.
-  displayName: turncredit-advise-ee3a952e11
+  displayName: turncredit-advise-1da78804b0
   pipelineName: turncredit-advise
   pipelineSpec:
     components:
@@ -1196,8 +1196,9 @@ spec:
               \ and to screen; the shards; and the GPU stages' placement.\n    \"\"\
               \"\n    import json\n    from collections import namedtuple\n\n    from\
               \ turncredit.kubeflow import pod\n\n    with pod.entered():\n      \
-              \  from turncredit.kubeflow import form, nodes\n        from turncredit.sampling.shard\
-              \ import shard_names\n        from turncredit.stages import goals\n\
+              \  from turncredit.errors import TurncreditError\n        from turncredit.kubeflow\
+              \ import form, nodes\n        from turncredit.sampling.shard import\
+              \ shard_names\n        from turncredit.stages.arms import read_plan\n\
               \        from turncredit.stages.prepare import prepare\n        from\
               \ turncredit.tracking.store import open_store\n\n        form.check_resources(gpus,\
               \ shards, memory, secret)\n        uri = pod.run_uri(out, job)\n   \
@@ -1207,12 +1208,14 @@ spec:
               \   settings = form.form_config(config, overrides, fields, gpus)\n \
               \       settings = form.for_method(settings, method) if goal == \"train\"\
               \ else settings\n        plan = nodes.placement(settings, int(gpus),\
-              \ shards, memory, image, gpu_image)\n        goals.check_goal(goal,\
-              \ uri, bool(plan[\"nodes\"]))\n        if plan[\"nodes\"]:\n       \
-              \     from turncredit.kubeflow.cluster import Cluster\n\n          \
-              \  Cluster().check()\n        run = prepare(settings, uri, job, gpu_image)\n\
-              \        if run:\n            record = run.record(\"prepare\")\n   \
-              \     else:\n            record = {\"note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
+              \ shards, memory, image, gpu_image)\n        if plan[\"nodes\"] and\
+              \ goal == \"study\":\n            raise TurncreditError(\"each arm of\
+              \ a study trains on one node; ask for fewer GPUs, and unset cluster.queue\"\
+              )\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
+              \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
+              \ uri, job, gpu_image, goal=goal)\n        if run:\n            record\
+              \ = run.record(\"prepare\")\n        else:\n            record = {\"\
+              note\": f\"skipped: {json.loads(open_store(uri).read('summary.json')\
               \ or b'')['reason']}\"}\n        pod.show(run, {\"prepare\": record},\
               \ metrics, summary)\n        plan |= {\"run\": uri, \"Output\": bool(run),\
               \ \"warm_start\": bool(run and run.warm_start)}\n        plan |= {f\"\
@@ -1220,8 +1223,8 @@ spec:
               \ (\"sft\", \"rl\")}\n        shards = plan.pop(\"shards\")\n      \
               \  plan[\"rollout_shards\"] = shard_names(min(shards, settings.first_batch.tasks))\n\
               \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
-              \        arms = goals.plan_goal(run, goal, settings.study) if run else\
-              \ 1\n        plan[\"arm_shards\"] = shard_names(min(arms, nodes.arms_at_once(settings,\
+              \        arms = len(study[\"arms\"]) if (study := read_plan(open_store(uri)))\
+              \ else 1\n        plan[\"arm_shards\"] = shard_names(min(arms, nodes.arms_at_once(settings,\
               \ int(gpus), shards)))\n    return namedtuple(\"Plan\", plan)(**plan)\n\
               \n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
@@ -1451,7 +1454,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.5.0
+            defaultValue: turncredit-cuda:0.6.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -1462,7 +1465,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.5.0
+            defaultValue: turncredit-cpu:0.6.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING
