@@ -12,7 +12,9 @@ from turncredit.stages.policy import AgentPolicy
 def test_vllm_samples_after_images_as_the_trainer_scores_before_and_after_new_weights():
     changes = ["sampler.name=vllm", "rollout.max_context_tokens=1024", "rollout.max_reply_tokens=48", "train.kl=0"]
     changes += ["vision.processor={size: {longest_edge: 512}}"]
-    config = load_config("demo-taco", [*changes, "vision.train=true", "precision=fp32", "method=grpo"])
+    config = load_config(
+        "demo-taco", [*changes, "vision.train=true", "precision=fp32", "method=grpo", "credit.options={}"]
+    )
     with Agent(config.model, config, "rl") as agent:
         (group,) = agent.play(list(Corners.tasks(None))[:1], 6, 0, 1.0, demonstrate=True).groups
         cropped = next(each for each in group.episodes if len(each.turns) == 2)

@@ -11,7 +11,7 @@ NONE = marks_of([])
 
 def keyless(**more):
     rows = ({"prompt": f"Question {number}?", "answer": number} | more for number in range(200))
-    return split((Task(content_key(row), row) for row in rows), 0.2)
+    return split((Task(content_key(Task("", row)), row) for row in rows), 0.2)
 
 
 def test_an_export_with_a_new_column_brings_no_trained_task_into_the_evaluation(tmp_path):

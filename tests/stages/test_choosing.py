@@ -193,7 +193,7 @@ def test_the_study_pipeline_runs_arms_side_by_side(tiny_folder, tmp_path, monkey
     changes = [word for each in settings(tiny_folder, sft__steps=0, train__steps=1) for word in ("--set", each)]
     command = ["study", "demo", *changes, "--methods", "grpo", "gigpo", "--seeds", "1", "--parallel", "2"]
     assert main([*command, "--out", str(tmp_path)]) == 0
-    assert "arm gigpo-1" in (printed := capsys.readouterr().out) and "Over grpo" in printed
+    assert "arm gigpo-1" in (printed := capsys.readouterr().out) and "Over grpo" in printed and "\nThe plots" in printed
     assert json.loads((tmp_path / "summary.json").read_text())["result"] == "comparison.json"
 
 

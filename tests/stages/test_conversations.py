@@ -58,7 +58,7 @@ def test_reasoning_and_words_before_a_call_are_kept_and_a_weight_of_0_is_not_tra
         ([CALLED, RESULTS[0], RESULTS[0]], "other ids than its calls"),
         ([CALLED | {"tool_calls": [{"function": {"name": "f", "arguments": '{"a": '}}]}], "arguments"),
         ([{"role": "assistant", "function_call": {"name": "f"}}], "function_call"),
-        ([{"role": "assistant", "content": [{"type": "image_url"}]}], "only parts of text"),
+        ([{"role": "assistant", "content": [{"type": "input_audio"}]}], "only parts of text"),
         ([{"role": "assistant", "tool_call": CALLS}], "neither content nor tool_calls"),
         ([], "no assistant message"),
     ],

@@ -183,7 +183,9 @@ def test_score_credits_the_first_batch_and_a_pipeline_without_it_trains_the_same
     assert "score" in finish(run)["seconds"]
     steps = run.record("grpo")["history"]
     assert 0 < steps[1]["credit/share"] < 1 and 0.75 < steps[1]["credit/multiplier"] < 1.25
-    assert history(train(begin(tmp_path / "plain", tiny_folder, **changes, train__steps=2))) == history(run)
+    plain, own = history(train(begin(tmp_path / "plain", tiny_folder, **changes, train__steps=2))), history(run)
+    own[0]["scored_tokens"] += record["metrics"]["scored_tokens"]  # each stage counts what it spent itself
+    assert plain == own
 
 
 def test_score_stops_a_run_with_nothing_to_learn(tiny_folder, tmp_path):

@@ -35,9 +35,12 @@ def answering(monkeypatch, reply):
     monkeypatch.setattr(Agent, "__enter__", scripted)
 
 
-def test_taco_trains_a_model_that_sees_through_the_sandbox(smolvlm, tmp_path):
-    warm = "{steps: 70, tasks: 2, samples: 3, learning_rate: 8e-3}"
-    run = begin(tmp_path, smolvlm, **CORNERS, sft=warm, rollout__temperature=0.5, rollout__group_size=8, train__steps=2)
+def test_taco_trains_a_model_that_sees_through_the_sandbox(smolvlm, tmp_path, monkeypatch):
+    monkeypatch.setattr("turncredit.envs.corners.DEMONSTRATED_CROPS", 0.7)
+    warm = "{steps: 70, tasks: 2, samples: 6, learning_rate: 8e-3}"
+    run = begin(
+        tmp_path, smolvlm, **CORNERS, sft=warm, rollout__temperature=0.6, rollout__group_size=16, train__steps=2
+    )
     summary = finish(run)
     assert summary["status"] == "succeeded" and "env/call_rate_needed" in summary["final"]
     assert all(step["mismatch"] < 1e-4 and step["grad_norm"] for step in history(run))

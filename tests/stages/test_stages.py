@@ -85,7 +85,7 @@ def test_the_first_step_trains_on_the_rollout_stages_batch(tiny_folder, tmp_path
     run = begin(tmp_path, tiny_folder, train__steps=1)
     monkeypatch.delattr(Rollout, "play")
     (step,) = history(train(run))
-    assert step.items() >= run.record("rollout")["metrics"].items()
+    assert step.items() >= (run.record("rollout")["metrics"] | {"sampled_tokens": 0}).items()
     assert step["grad_norm"] > 0
 
 

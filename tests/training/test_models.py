@@ -42,7 +42,7 @@ def test_spare_rows_and_image_placeholders_are_never_sampled_and_the_trainer_agr
     decoder = load(tiny.save(tmp_path, name)).decoder
     requests = [Request([1, 2], 20, 5.0, seed, frozenset()) for seed in range(40)]
     replies = LocalSampler(decoder, 4096).generate(requests)
-    assert max(token for reply in replies for token in reply.tokens) == len(tiny.tokenizer()) - 1
+    assert max(token for reply in replies for token in reply.tokens) == (267 if name in tiny.SEEING else 258)
     path = TokenPath(np.array([1, 2, *replies[0].tokens]), np.arange(2, 22))
     assert decoder.score([path], 5.0, 100).tolist() == pytest.approx(replies[0].logprobs, abs=1e-4)
 

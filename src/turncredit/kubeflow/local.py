@@ -1,5 +1,6 @@
 """Runs a pipeline on this machine with `kfp.local`."""
 
+import builtins
 import io
 import json
 import os
@@ -47,10 +48,13 @@ def run_pipeline(
         with _as_python3(scratch), _sharing_cores(parallel), redirect_stdout(output), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(have no effect in the current local runner|non-Python base image)")
             kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(scratch / "outputs"))
+            plain_print = builtins.print
             try:
                 pipeline(config=str(scratch / "config.yaml"), out=home.uri(), gpus="0", shards=parallel)
             except RuntimeError:
                 raise TurncreditError(output.failure(home.uri("run.log"))) from None
+            finally:  # it swaps in a print that indents, and its threads may put the wrong one back
+                builtins.print = plain_print
         summary: dict[str, Any] = json.loads(home.read("summary.json") or b"{}")
         if summary.get("status", "failed") == "failed" or output.failed:
             raise TurncreditError(output.failure(home.uri("run.log")))

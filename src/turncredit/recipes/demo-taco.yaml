@@ -1,6 +1,6 @@
-# TACO teaches a small vision-language model when to crop. Its code runs in the sandbox. It runs on two CPU cores.
-# It differs from the paper in centring without the deviation, in keeping a KL term, in screening no data,
-# and in its sizes and rates.
+# TACO teaches a small vision-language model to crop what it cannot read. Its code runs in the sandbox.
+# It runs on two CPU cores. It differs from the paper in centring without the deviation, in keeping a KL term,
+# in screening no data, and in its sizes and rates.
 method: taco
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 
@@ -17,6 +17,10 @@ sft:
   tasks: 4
   samples: 8
   learning_rate: 1.0e-4
+
+# An answer is two digits, and one probe that rambles would hold up its whole step.
+credit:
+  options: {probe_tokens: 12}
 
 rollout:
   calls: code
