@@ -179,7 +179,7 @@ def test_schedule_on_multi_user_kubeflow_with_a_token_and_a_private_authority(ku
         ([], "is not installed"),
         (["--host", f"http://127.0.0.1:{free_ports(1)[0]}"], "cannot reach Kubeflow"),
     ],
-    ids=lambda value: str(value)[:30],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_request_that_cannot_work_starts_nothing(kubeflow, capsys, monkeypatch, arguments, error):
     monkeypatch.setenv("TEACHER_API_KEY", "marker-teacher-key")
