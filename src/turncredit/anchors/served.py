@@ -1,17 +1,15 @@
-"""A teacher or a judge behind an OpenAI-compatible endpoint. The SDK retries, and reads Retry-After."""
+"""A teacher or a judge behind an OpenAI-compatible endpoint."""
 
 import json
 import os
 from typing import Any
 
-import openai
-
 from turncredit.anchors.asking import CUT_OFF, DECLINED, REFUSED, TOO_LONG, UNAVAILABLE, Answer
 from turncredit.anchors.proposals import Rejection
 from turncredit.anchors.questions import Question
 from turncredit.config import AnchorConfig, TeacherConfig
-from turncredit.endpoint import Busy, Endpoint, Rejected, TooLong
-from turncredit.errors import TurncreditError, one_line
+from turncredit.endpoint import Busy, Endpoint, Forbidden, Garbled, Rejected, TooLong
+from turncredit.errors import TurncreditError
 
 _BYTES_A_TOKEN = 3  # for a server that reports no usage
 
@@ -22,21 +20,9 @@ class Served:
         self._endpoint = Endpoint(teacher.url or "", teacher.model, variable or "key_variable, which is not set")
         self._fields: dict[str, Any] = {"max_completion_tokens": settings.max_reply_tokens, **teacher.request}
         self.identity = [teacher.url, teacher.model, self._fields]
-        key = os.environ.get(variable, "").strip() if variable else "none"
-        if not key:
+        self._patience = settings.timeout_seconds, settings.retries
+        if variable and not os.environ.get(variable, "").strip():
             raise TurncreditError(f"the key for {teacher.model} should be in {variable}, which is not set")
-        # The SDK would take headers from these, and send them to whichever server this is.
-        hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
-        try:
-            self.client = openai.AsyncOpenAI(
-                api_key=key,
-                base_url=self._endpoint.base,
-                timeout=settings.timeout_seconds,
-                max_retries=settings.retries,
-                http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
-            )
-        finally:
-            os.environ.update(hidden)
 
     def most_tokens(self, question: Question[Any]) -> int:
         """No token is shorter than a byte."""
@@ -44,20 +30,15 @@ class Served:
         return len(json.dumps(self._request(question), ensure_ascii=False).encode()) + int(reply)
 
     async def answer(self, question: Question[Any]) -> Answer:
-        fields = self._request(question)
+        """Any other fault, such as a wrong key or address, would fail every request alike, and so ends the stage."""
         try:
-            response = await self.client.chat.completions.with_raw_response.create(
-                model=self._endpoint.model, messages=fields.pop("messages"), extra_body=fields
-            )
-            body = json.loads(response.content)
-            choice, used = body["choices"][0], (body.get("usage") or {}).get("total_tokens")
-            text, refusal = choice["message"].get("content") or "", choice["message"].get("refusal")
-        except openai.APIStatusError as error:
-            raise self._failure(error.status_code, error.response.text) from None
-        except openai.APIError as error:
-            raise Rejection(UNAVAILABLE, f"{self._endpoint.url} did not answer: {one_line(error)}") from None
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise Rejection(UNAVAILABLE, f"{self._endpoint.url} did not answer with a chat completion") from None
+            choice, usage = await self._endpoint.insist(self._request(question), *self._patience)
+        except (Busy, Garbled) as error:
+            raise Rejection(UNAVAILABLE, str(error)) from None
+        except (Rejected, Forbidden) as error:
+            raise Rejection(TOO_LONG if isinstance(error, TooLong) else DECLINED, str(error)) from None
+        text, refusal = choice["message"].get("content") or "", choice["message"].get("refusal")
+        used = usage.get("total_tokens")
         ending = "content_filter" if refusal else str(choice.get("finish_reason"))
         tokens = used if isinstance(used, int) else len(f"{question.messages}{text}".encode()) // _BYTES_A_TOKEN
         return Answer(str(refusal or text), tokens, {"length": CUT_OFF, "content_filter": REFUSED}.get(ending))
@@ -66,10 +47,3 @@ class Served:
         schema = {"name": question.form.__name__, "schema": question.form.model_json_schema(), "strict": True}
         fields = {"response_format": {"type": "json_schema", "json_schema": schema}, **self._fields}
         return {name: value for name, value in fields.items() if value is not None} | {"messages": question.messages}
-
-    def _failure(self, status: int, text: str) -> Exception:
-        """A 403 may be a gateway's verdict on one episode. A wrong key or address would fail every request alike."""
-        failure = self._endpoint.refusal(status, text)
-        reasons = {Busy: UNAVAILABLE, TooLong: TOO_LONG, Rejected: DECLINED}
-        reason = DECLINED if status == 403 else reasons.get(type(failure))
-        return Rejection(reason, str(failure)) if reason else failure

@@ -1,13 +1,12 @@
 """A teacher chooses a failed episode's round, and then writes a reply for it without seeing what came after."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from turncredit.anchors.asking import Asker
 from turncredit.anchors.proposals import Proposal, Rejection
 from turncredit.anchors.questions import WrittenCall, what_instead, which_round
+from turncredit.endpoint import read_call
 from turncredit.envs import Environment, Step
 from turncredit.episodes.forest import Call, Episode, Group, Turn
 from turncredit.errors import one_line
@@ -71,10 +70,6 @@ def _step(turn: Turn) -> Step:
 
 
 def _call(written: WrittenCall) -> Call:
-    try:
-        arguments: Any = json.loads(written.arguments.strip() or "{}")
-    except (ValueError, RecursionError):
-        arguments = None
-    if not isinstance(arguments, dict):
+    if (call := read_call(written.name, written.arguments)).invalid:
         raise Rejection(UNPARSED, f"the arguments are {written.arguments:.200}")
-    return Call(written.name, arguments)
+    return call

@@ -1,21 +1,21 @@
 """Plays episodes with a model behind a chat endpoint. They have text and no token ids, so they are only evaluated."""
 
-import asyncio
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from turncredit.config import Config
-from turncredit.endpoint import Busy, Endpoint, Rejected, TooLong
-from turncredit.envs.driver import FIRST_RETRY_SECONDS, Driver, Instance
+from turncredit.endpoint import Busy, Endpoint, Rejected, TooLong, read_call
+from turncredit.envs.driver import Driver, Instance
 from turncredit.envs.outages import EnvironmentFailure
-from turncredit.episodes.forest import Call, Episode, Forest, Group, Message, Task, Turn, images_in
+from turncredit.episodes.forest import Episode, Forest, Group, Message, Task, Turn, images_in
 from turncredit.episodes.images import data_uri
 from turncredit.sampling.episode import add_untokenised, open_group, play_episode
 from turncredit.sampling.loop import in_lanes
-from turncredit.seeds import derive_seed
+from turncredit.seeds import derive_seed, digest
 
 KEY_VARIABLE = "TURNCREDIT_ENDPOINT_KEY"
 
@@ -26,6 +26,7 @@ class Remote:
     endpoint: Endpoint
     config: Config
     answered: bool = False
+    spell: Callable[[str], str] = str  # how a tool's name is written for this server
 
     async def play(self, tasks: Sequence[Task], samples: int, seed: int, temperature: float) -> Forest:
         groups = [Group(task) for task in tasks]
@@ -45,53 +46,49 @@ class Remote:
 
     async def _speak(self, group: Group, turns: list[Turn], request: dict[str, Any], instance: Instance) -> str | None:
         rollout, tools = self.config.rollout, await instance.run("tools", lambda: instance.env.tools)
-        request = request | {"messages": _messages(group, turns), "max_completion_tokens": rollout.max_reply_tokens}
-        request |= {"tools": tools} if tools else {}
-        request |= {"chat_template_kwargs": rollout.template_options} if rollout.template_options else {}
+        spell = self.spell
+        names = {spell(tool["function"]["name"]): tool for tool in tools}
+        offered = [tool | {"function": tool["function"] | {"name": name}} for name, tool in names.items()]
+        fields = {"messages": _messages(group, turns, spell), "max_completion_tokens": rollout.max_reply_tokens}
+        fields |= {"tools": offered or None, "chat_template_kwargs": rollout.template_options or None}
+        patience = self.config.sampler.timeout_seconds, self.config.sampler.retries
         try:
-            choice, usage = await self._complete(request | self.config.evaluate.request)
+            choice, usage = await self.endpoint.insist(request | fields | self.config.evaluate.request, *patience)
+        except Busy as error:
+            raise EnvironmentFailure(str(error)) from error
         except TooLong:
             return None
         except Rejected as error:
+            # Only then: a model that was trained here should meet the names that it learned.
+            if ".function.name" in str(error) and spell is not _plain_name:
+                self.spell = _plain_name
+                return await self._speak(group, turns, request, instance)
             if not self.answered:  # so it is probably the settings
                 raise
             raise EnvironmentFailure(str(error)) from error
         self.answered = True
         text = str(choice["message"].get("content") or "")
-        turn = add_untokenised(turns, text, list(map(_call, choice["message"].get("tool_calls") or [])))
+        functions = [each.get("function") or {} for each in choice["message"].get("tool_calls") or []]
+        calls = [read_call(str(each.get("name") or ""), each.get("arguments") or {}) for each in functions]
+        for call in calls:
+            call.name = names[call.name]["function"]["name"] if call.name in names else call.name
+        turn = add_untokenised(turns, text, calls)
         turn.origin, turn.stop = "policy", "length" if choice.get("finish_reason") == "length" else "stop"
         turn.evidence = {key: usage[key] for key in ("prompt_tokens", "completion_tokens") if usage.get(key)}
         return text.rpartition("</think>")[2].partition("<think>")[0].strip()
 
-    async def _complete(self, request: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        settings, attempt = self.config.sampler, 0
-        while True:
-            try:
-                return await self.endpoint.complete(request, settings.timeout_seconds)
-            except Busy as error:
-                if attempt == settings.retries:
-                    raise EnvironmentFailure(str(error)) from error
-            await asyncio.sleep(FIRST_RETRY_SECONDS * 2**attempt)
-            attempt += 1
+
+def _plain_name(name: str) -> str:
+    """OpenAI takes 64 letters, digits, dashes and underscores. MCP's names, and those a model invents, have others."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+    return name if plain == name else f"{plain[:59]}_{digest(name)[:4]}"
 
 
-def _call(given: Any) -> Call:
-    function = given.get("function") or {}
-    name, arguments = str(function.get("name") or ""), function.get("arguments") or {}
-    try:
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError):
-        return Call(name, invalid="the call is not well formed")
-    return (
-        Call(name, arguments) if isinstance(arguments, dict) else Call(name, invalid="the arguments must be an object")
-    )
-
-
-def _messages(group: Group, turns: Sequence[Turn]) -> list[dict[str, Any]]:
+def _messages(group: Group, turns: Sequence[Turn], spell: Callable[[str], str]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = [{"role": each.role, "content": _content(each)} for each in group.opening]
     for number, turn in enumerate(turns):
         ids = [f"c{number:04}{place:04}" for place in range(len(turn.calls))]  # Mistral takes nine characters
-        functions = [{"name": call.name or "unnamed", "arguments": json.dumps(call.arguments)} for call in turn.calls]
+        functions = [{"name": spell(c.name or "unnamed"), "arguments": json.dumps(c.arguments)} for c in turn.calls]
         calls = [{"id": id, "type": "function", "function": each} for id, each in zip(ids, functions, strict=True)]
         messages.append({"role": "assistant", "content": turn.text} | ({"tool_calls": calls} if calls else {}))
         if not ids:

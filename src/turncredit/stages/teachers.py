@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from turncredit.anchors.asking import CUT_OFF, DECLINED, TOO_LONG, UNAVAILABLE, Answer, Asker
 from turncredit.anchors.proposals import Proposal, Rejection
 from turncredit.anchors.questions import Question, trial
+from turncredit.anchors.served import Served
 from turncredit.config import Config, SamplerConfig, TeacherConfig
 from turncredit.envs import Environment
 from turncredit.episodes.forest import Group, Message, Task
@@ -41,19 +42,11 @@ def check_anchor(config: Config, environment: type[Environment]) -> None:
 
 def try_teachers(config: Config) -> None:
     """One short question to each endpoint, so that a wrong address or key is met before any GPU starts."""
-    anchor = config.anchor
-
-    async def ask(teacher: TeacherConfig) -> None:
-        from turncredit.anchors.served import Served
-
-        served = Served(teacher, anchor.model_copy(update={"retries": min(anchor.retries, 2)}))
-        async with served.client:
-            await served.answer(trial())
-
+    anchor = config.anchor.model_copy(update={"retries": min(config.anchor.retries, 2)})
     consulted = [*anchor.teachers, anchor.judge if anchor.verify else None] if config.method == "toolanchor" else []
     for teacher in (each for each in consulted if each and not each.scripted):
         try:
-            asyncio.run(ask(teacher)) if teacher.url else pin_model(teacher.model)
+            asyncio.run(Served(teacher, anchor).answer(trial())) if teacher.url else pin_model(teacher.model)
         except (Rejection, TurncreditError) as error:
             raise TurncreditError(f"anchor: {teacher.model}: {getattr(error, 'detail', error)}") from None
 
@@ -82,15 +75,8 @@ def consult(
 
         await in_lanes(on_one, proposals, settings.requests)
 
-    async def remotely() -> None:
-        from turncredit.anchors.served import Served
-
-        served = Served(teacher, settings)
-        async with served.client:
-            await on_all(Asker(served, stores, budget))
-
     if teacher.url:
-        asyncio.run(remotely())
+        asyncio.run(on_all(Asker(Served(teacher, settings), stores, budget)))
     elif proposals:
         with _agent(run.config, teacher) as agent:
             agent.wait(on_all(Asker(_Local(agent), stores, budget)))
