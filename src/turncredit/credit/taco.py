@@ -8,9 +8,9 @@ from pydantic.dataclasses import dataclass
 
 from turncredit.config import Amount, Count
 from turncredit.credit.base import Channel, Floats, Method, Normalise, Policy
+from turncredit.episodes.answers import FOOTER, HEADER, tagged
 from turncredit.episodes.forest import Episode, Fork, Group, Ints
 
-HEADER, FOOTER = "<answer>", "</answer>"
 Mask = tuple[int, int, int]  # over T1, C and T2
 
 
@@ -87,7 +87,7 @@ class Taco(Method):
         ):
             fork.group.branches.append(probe)
             replied = probe.reward is not None and len(probe.turns) > fork.turn
-            found[key] = (_grade(probe, policy), _tagged(policy.answer(probe.turns[-1]))) if replied else None
+            found[key] = (_grade(probe, policy), tagged(policy.answer(probe.turns[-1]))) if replied else None
         for episode, keys in asked:
             before, after = map(found.get, keys)
             _evidence(episode)["probes_failed"] = float(not (before and after))
@@ -104,9 +104,9 @@ class Taco(Method):
 
     def _outcome_score(self, episode: Episode, policy: Policy) -> float:
         answer = policy.answer(episode.turns[-1])
-        tagged = answer.count(HEADER) == answer.count(FOOTER) == 1 and answer.endswith(FOOTER) and _tagged(answer)
+        formed = answer.count(HEADER) == answer.count(FOOTER) == 1 and answer.endswith(FOOTER) and tagged(answer)
         valid = not any(call.invalid for turn in episode.turns for call in turn.calls)
-        return _grade(episode, policy) + self.format_weight * bool(tagged and valid and episode.end == "finished")
+        return _grade(episode, policy) + self.format_weight * bool(formed and valid and episode.end == "finished")
 
 
 def segments(episode: Episode) -> Iterator[Ints]:
@@ -124,11 +124,7 @@ def _grade(episode: Episode, policy: Policy) -> int:
     last = episode.turns[-1]
     answer = policy.answer(last)
     whole = not last.calls and (last.stop == "stop" or FOOTER in answer.rpartition(HEADER)[2])
-    return 1 if episode.success else -1 if whole and HEADER in answer and _tagged(answer) else 0
-
-
-def _tagged(answer: str) -> str:
-    return answer.rpartition(HEADER)[2].partition(FOOTER)[0].strip()
+    return 1 if episode.success else -1 if whole and HEADER in answer and tagged(answer) else 0
 
 
 def _identity(fork: Fork) -> Any:

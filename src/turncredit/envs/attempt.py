@@ -10,6 +10,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from turncredit.envs.base import Environment, Outcome
+from turncredit.episodes.answers import tagged
 from turncredit.episodes.forest import Call, Message, Task
 
 
@@ -56,10 +57,6 @@ def exact(attempt: Attempt) -> Outcome:
     gold = attempt.task.data["answer"]
     right = _normal(tagged(attempt.answer)) in map(_normal, gold if isinstance(gold, list) else [gold])
     return Outcome(float(right), right)
-
-
-def tagged(answer: str) -> str:
-    return answer.rpartition("<answer>")[2].partition("</answer>")[0].strip()
 
 
 def _normal(answer: Any) -> str | Decimal:

@@ -9,9 +9,9 @@ from random import Random
 import PIL.Image
 from PIL import ImageDraw, ImageFont
 
-from turncredit.envs.attempt import tagged
 from turncredit.envs.base import Outcome, Reasoned
 from turncredit.envs.image_code import ImageCode
+from turncredit.episodes.answers import tagged
 from turncredit.episodes.forest import Call, Image, Task
 from turncredit.episodes.images import encoded
 from turncredit.errors import TurncreditError

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from turncredit.credit.base import Floats
+from turncredit.evaluation.paired import interval_text
 
 RESAMPLES = 4000
 BASELINE = "grpo"
-Floats = NDArray[np.float64]
 ByTask = Sequence[Sequence[float]]  # a number for each turn of each task's episodes
 
 
@@ -30,9 +31,9 @@ def rank(truth: ByTask, credits: Mapping[str, ByTask]) -> list[dict[str, Any]]:
 def advice_table(rows: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     table = [["Method", "Agreement", "Over GRPO", "Best in", "Extra sampled", "Scored", "Seconds"]]
     for row in rows:
-        over = "{mean:+.2f} ({low:+.2f} to {high:+.2f})".format(**row["over_grpo"]) if "over_grpo" in row else ""
+        over = interval_text(row["over_grpo"], "+.2f") if "over_grpo" in row else ""
         costs = [f"{row[name]:,}" for name in ("sampled_tokens", "scored_tokens")] + [f"{row['seconds']:.1f}"]
-        agreement = "{mean:.2f} ({low:.2f} to {high:.2f})".format(**row["agreement"])
+        agreement = interval_text(row["agreement"], ".2f")
         table.append([row["method"], agreement, over, f"{row['best_in']:.0%}", *costs])
     return table
 

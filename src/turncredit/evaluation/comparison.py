@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from turncredit.credit.base import Floats
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import SPENT
-from turncredit.evaluation.paired import Gain, paired_gain
+from turncredit.evaluation.paired import Gain, interval_text, paired_gain
 
 COSTS = (*SPENT, "seconds")
 WINDOW_EPISODES = 96  # the least that a point of a curve rests on
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def comparison_table(result: Mapping[str, Any]) -> list[list[str]]:
     table[0] += [f"{cost} {end}" for end in (target, "in all") for cost in ("Sampled", "Scored", "Seconds")]
     for arm in result["arms"]:
         seeds = f" ({', '.join(f'{each:.2f}' for each in arm['by_seed'])})" * (len(arm["seeds"]) > 1)
-        over = "{mean:+.2f} ({low:+.2f} to {high:+.2f})".format(**arm["difference"]) if arm["difference"] else ""
+        over = interval_text(arm["difference"], "+.2f") if arm["difference"] else ""
         reached = f"{sum(map(bool, arm['to_target_by_seed']))} of {len(arm['seeds'])}"
         costs = (_shown(arm[key], name) for key in ("to_target", "spent") for name in COSTS)
         table.append([arm["name"], f"{arm['success']:.2f}{seeds}", over, reached, *costs])

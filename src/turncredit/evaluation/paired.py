@@ -24,6 +24,10 @@ class Gain:
     high: float
 
 
+def interval_text(figure: Mapping[str, float], spec: str) -> str:
+    return f"{figure['mean']:{spec}} ({figure['low']:{spec}} to {figure['high']:{spec}})"
+
+
 def paired_gain(
     before: Mapping[str, float | None], after: Mapping[str, float | None], families: Sequence[int] | None = None
 ) -> Gain:

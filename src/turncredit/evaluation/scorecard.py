@@ -9,6 +9,7 @@ import numpy as np
 
 from turncredit.episodes.forest import Episode, Forest, Group, Task, Turn
 from turncredit.evaluation.metrics import describe, first_error
+from turncredit.evaluation.paired import interval_text
 
 Z = 1.959964
 Figure = dict[str, float]
@@ -110,7 +111,7 @@ def scorecard_rows(card: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if each:
             partial = name not in figures and each["n"] < episodes and (card["errors"] or name == "Reward")
             over = f", over {each['n']} of {episodes} episodes" * bool(partial)
-            yield name, "{mean:.3f} ({low:.3f} to {high:.3f})".format(**each) + over
+            yield name, interval_text(each, ".3f") + over
     cost = card["per_episode"]
     valid = f", {card['valid_calls']:.0%} of them valid" if cost["calls"] else ""
     yield "An episode", f"{cost['turns']:.1f} turns and {cost['calls']:.1f} calls{valid}"

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from turncredit.credit.taco import FOOTER, HEADER
-from turncredit.envs.attempt import tagged
 from turncredit.envs.conversations import Conversation
+from turncredit.episodes.answers import FOOTER, HEADER, tagged
 from turncredit.episodes.forest import Episode, Forest, Fork, Group, Task, images_in
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import too_many_errors

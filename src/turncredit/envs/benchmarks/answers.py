@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Self
 
 from turncredit.config import JudgeConfig
-from turncredit.envs.attempt import Attempt, tagged
+from turncredit.envs.attempt import Attempt
 from turncredit.envs.base import Outcome
 from turncredit.envs.judge import Judge
+from turncredit.episodes.answers import tagged
 
 RUBRIC = (
     "Score 1 if the assistant's final answer means the same as the reference answer, allowing a small margin for a "

@@ -4,9 +4,9 @@ import ast
 
 from pydantic import Field
 
-from turncredit.envs.attempt import tagged
 from turncredit.envs.base import Outcome
 from turncredit.envs.benchmarks.sourced import Sourced, SourcedFields
+from turncredit.episodes.answers import tagged
 from turncredit.episodes.forest import Call
 
 
