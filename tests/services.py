@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import boto3
@@ -43,6 +44,14 @@ def until(check, seconds=120):
                 raise
         assert time.monotonic() <= deadline, f"gave up after {seconds} s"
         time.sleep(0.2)
+
+
+def alive(pid):
+    """One that has ended may wait long for a container's first process to reap it."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
 
 
 @contextmanager

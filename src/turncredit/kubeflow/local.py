@@ -8,19 +8,21 @@ import shlex
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-import kfp.local
 from filelock import FileLock, Timeout
 
 from turncredit.config import Config, config_text
 from turncredit.cores import usable_cores
+from turncredit.credit import build_method
+from turncredit.envs import ENVIRONMENTS
 from turncredit.errors import TurncreditError
-from turncredit.kubeflow.pipelines import build_pipeline, pipeline_for
+from turncredit.kubeflow import forks
 from turncredit.kubeflow.site import Site
+from turncredit.plugins import file_of, find
 from turncredit.tracking import events
 from turncredit.tracking.store import Store, is_s3, open_store
 
@@ -35,30 +37,56 @@ def run_pipeline(
     The stages' output goes to `out/run.log`. With the `goal` study or advise, it returns the comparison or the advice.
     `parallel` is how many of a study's arms run at once.
     """
+    _check_names(config)
     home = open_store(out)
     with tempfile.TemporaryDirectory() as name, _log(home, Path(name)) as log:
         scratch = Path(name)
         (scratch / "config.yaml").write_text(config_text(config), encoding="utf-8")
-        output, pipeline = (
-            _Output(log, listener),
-            build_pipeline(
-                Site(image="", gpu_image="", retries=0), pipeline_for(config.method) if goal == "train" else goal
-            ),
-        )
-        with _as_python3(scratch), _sharing_cores(parallel), redirect_stdout(output), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*(have no effect in the current local runner|non-Python base image)")
-            kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(scratch / "outputs"))
-            plain_print = builtins.print
-            try:
-                pipeline(config=str(scratch / "config.yaml"), out=home.uri(), gpus="0", shards=parallel)
-            except RuntimeError:
-                raise TurncreditError(output.failure(home.uri("run.log"))) from None
-            finally:  # it swaps in a print that indents, and its threads may put the wrong one back
-                builtins.print = plain_print
-        summary: dict[str, Any] = json.loads(home.read("summary.json") or b"{}")
-        if summary.get("status", "failed") == "failed" or output.failed:
+        with _sharing_cores(parallel), forks.serving(scratch) as forked, _as_python3(scratch):
+
+            def listen(event: dict[str, Any]) -> None:
+                # Not sooner, or the faults that `prepare` finds would wait for the server's imports.
+                if (event["stage"], event.get("state")) == ("prepare", "done"):
+                    _shim(scratch / "python3", forked)
+                listener(event)
+
+            output = _Output(log, listen)
+            with redirect_stdout(output):
+                finished = _execute(config.method, goal, scratch, out=home.uri(), gpus="0", shards=parallel)
+        summary: dict[str, Any] = json.loads(home.read("summary.json") or b"{}") if finished else {}
+        if output.failed or summary.get("status", "failed") == "failed":
             raise TurncreditError(output.failure(home.uri("run.log")))
         return json.loads(home.read(summary["result"]) or b"") if "result" in summary else summary
+
+
+def _check_names(config: Config) -> None:
+    """`prepare` would refuse these too, but seconds later. The user's own code is left for it to import."""
+    if ":" not in config.env.name and not file_of(config.env.name):
+        find("env.name", config.env.name, ENVIRONMENTS)
+    if ":" not in config.method and not file_of(config.method):
+        build_method(config.method, config.credit.options)
+
+
+def _execute(method: str, goal: str, scratch: Path, **parameters: Any) -> bool:
+    """Says whether every task succeeded."""
+    import kfp.local  # slow to import, so it comes after the server has begun on its own
+
+    from turncredit.kubeflow.pipelines import build_pipeline, pipeline_for
+
+    pipeline = build_pipeline(
+        Site(image="", gpu_image="", retries=0), pipeline_for(method) if goal == "train" else goal
+    )
+    plain_print = builtins.print
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(have no effect in the current local runner|non-Python base image)")
+        kfp.local.init(kfp.local.SubprocessRunner(use_venv=False), pipeline_root=str(scratch / "outputs"))
+        try:
+            pipeline(config=str(scratch / "config.yaml"), **parameters)
+        except RuntimeError:
+            return False
+        finally:  # it swaps in a print that indents, and its threads may put the wrong one back
+            builtins.print = plain_print
+    return True
 
 
 @contextmanager
@@ -111,15 +139,21 @@ def _claim(folder: Path) -> Iterator[None]:
 @contextmanager
 def _as_python3(scratch: Path) -> Iterator[None]:
     """`kfp.local` swaps "python3" for `sys.executable` in every argument, paths included. This makes that harmless."""
-    shim = scratch / "python3"
-    shim.write_text(f'#!/bin/sh\nPATH="${{PATH#*:}}" exec {shlex.quote(sys.executable)} "$@"\n')
-    shim.chmod(0o700)
+    _shim(scratch / "python3", [sys.executable])
+    _shim(scratch / "mktemp", ["env", f"TMPDIR={scratch}", "mktemp"])  # each task makes a folder, and leaves it
     executable, path = sys.executable, os.environ.get("PATH", os.defpath)
     sys.executable, os.environ["PATH"] = "python3", f"{scratch}:{path}"
     try:
         yield
     finally:
         sys.executable, os.environ["PATH"] = executable, path
+
+
+def _shim(file: Path, command: Sequence[str]) -> None:
+    draft = file.with_suffix(".draft")  # a task may be running the old one
+    draft.write_text(f'#!/bin/sh\nPATH="${{PATH#*:}}" exec {shlex.join(command)} "$@"\n')
+    draft.chmod(0o700)
+    draft.replace(file)
 
 
 class _Output(io.TextIOBase):

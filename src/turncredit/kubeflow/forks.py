@@ -1,0 +1,154 @@
+"""A process that imports the heavy libraries once, and runs each task of a local run in a fork of itself.
+
+`kfp.local` still starts every task, as `python3`. That is `stand_in.py`, which hands its streams and surroundings to
+this server and then ends as the fork does. Wherever there is no server, it becomes the plain interpreter.
+"""
+
+import atexit
+import gc
+import importlib
+import io
+import json
+import os
+import runpy
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from turncredit.credentials import scrub_output
+from turncredit.kubeflow import stand_in
+
+HEAVY = (
+    "turncredit.kubeflow.pod",
+    "turncredit.stages.study",
+    "turncredit.stages.conclude",
+    "turncredit.tracking.tracker",
+    "mlflow.store.tracking.sqlalchemy_store",
+    "torch",
+    "turncredit.stages.agent",
+    "turncredit.stages.progress",
+    "peft",
+)
+GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg")
+
+
+@contextmanager
+def serving(folder: Path, modules: Sequence[str] = HEAVY) -> Iterator[list[str]]:
+    """Yields the command that stands in for `python`. If this process is killed, the server deletes `folder`."""
+    if sys.platform != "linux":  # macOS's own libraries do not survive a fork
+        yield [sys.executable]
+        return
+    with socket.socket(socket.AF_UNIX) as listener, stand_in.address(str(folder)) as address:
+        listener.bind(address)  # here, so that a task which comes early waits
+        listener.listen()
+        command = [sys.executable, "-m", __name__, str(listener.fileno()), str(folder), *modules]
+        quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], **quiet)
+    with server:
+        try:
+            yield [sys.executable, "-I", "-S", stand_in.__file__, str(folder)]
+        finally:
+            server.kill()
+
+
+def _preload(modules: Sequence[str]) -> bool:
+    """Says whether a fork would be as good as a new process: it keeps no other thread, and no GPU's driver."""
+    scrub_output()  # a library's logger keeps the stream that it finds as it loads
+    gc.disable()
+    for name in modules:
+        if select.select([sys.stdin], [], [], 0)[0]:
+            return False
+        importlib.import_module(name)
+    gc.freeze()  # or each fork's collector would touch, and so copy, every page
+    gc.enable()
+    held = (os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
+    return threading.active_count() == 1 and not any(path.startswith(GPU_DEVICES) for path in held)
+
+
+def _serve(listener: socket.socket) -> tuple[list[int], dict[str, Any]] | None:
+    """Returns in each fork, with its streams and its request; and here with None, once the runner is gone."""
+    os.close(os.pidfd_open(os.getpid()))  # on an old kernel, fail before taking a task
+    tasks: dict[int, tuple[int, socket.socket]] = {}  # by the descriptor that tells of each one's end
+    while True:
+        waiting = {caller: ended for ended, (_, caller) in tasks.items()}
+        ready = select.select([sys.stdin, listener, *tasks, *waiting], [], [])[0][0]
+        if ready is sys.stdin:
+            for pid, _ in tasks.values():
+                os.kill(pid, signal.SIGKILL)
+            return None
+        if ready is listener:
+            caller = listener.accept()[0]
+            streams = socket.recv_fds(caller, 1, 3)[1]
+            with caller.makefile("rb") as lines:
+                request = lines.readline()
+            if not (pid := os.fork()):
+                for ended, (_, other) in tasks.items():
+                    os.close(ended)
+                    other.close()
+                with caller:
+                    caller.sendall(b"%d\n" % os.getpid())
+                return streams, json.loads(request)
+            for stream in streams:
+                os.close(stream)
+            tasks[os.pidfd_open(pid)] = pid, caller
+            continue
+        pid, caller = tasks.pop(ended := waiting.get(ready, ready))
+        os.kill(pid, signal.SIGKILL)  # it has ended, or else its stand-in was killed
+        with caller, suppress(OSError):
+            caller.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        os.close(ended)
+
+
+def _take_over(streams: Sequence[int], request: dict[str, Any]) -> None:
+    """Takes on the stand-in's surroundings."""
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    os.setpgid(0, request["group"])
+    os.chdir(request["folder"])
+    os.environ.clear()
+    os.environ.update(request["variables"])
+    if request["interruptible"]:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Or every task would draw the same unseeded numbers. `random` sees to this itself.
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+    sys.argv = request["arguments"]
+
+
+def _leave_early(succeeded: threading.Event) -> None:
+    """The last exit handler. All that is left is to take each module apart, which with torch's takes half a second."""
+    if succeeded.is_set():
+        files = [each for each in gc.get_objects() if type(each) in (io.TextIOWrapper, io.BufferedWriter)]
+        for file in (*files, sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                file.flush()
+        os._exit(0)
+
+
+def main(descriptor: str, folder: str, *modules: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the tasks answer it, and the runner then ends this
+    atexit.register(_leave_early, succeeded := threading.Event())
+    with socket.socket(fileno=int(descriptor)) as listener:
+        task = _serve(listener) if _preload(modules) else None
+    if task:
+        _take_over(*task)
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    else:
+        sys.stdin.read()
+        shutil.rmtree(folder, ignore_errors=True)
+    succeeded.set()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
