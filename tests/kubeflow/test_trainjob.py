@@ -159,6 +159,15 @@ def test_a_job_that_cannot_go_on_fails_with_the_reason(pods, state, error):
         follow(*[(pods, state)] * 4)
 
 
+def test_a_machine_that_dies_without_warning_is_lost_though_its_pod_looks_healthy_for_a_minute():
+    failed = pod(0, state=CLOSED)
+    silent = pod(1, conditions=[{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}])
+    assert follow((BOTH, job()), *[([failed, pod(1)], job())] * 10, ([failed, silent], job()))[-1] == "lost"
+    assert follow(([pod(0), silent], job())) == ["running"]  # it may come back, and the ranks have not noticed
+    with pytest.raises(TurncreditError, match="node 0: connection closed"):
+        follow(*[([failed, pod(1)], job())] * 20)
+
+
 def test_an_eviction_is_told_with_its_cause():
     evicted = {"type": "DisruptionTarget", "status": "True", "message": "The node was low on ephemeral-storage"}
     watch = Watch("j", 2, 15)

@@ -9,6 +9,8 @@ from turncredit.kubeflow.trainjob import Object
 State = Literal["queued", "starting", "running", "lost", "complete"]
 # A node that is taken away makes the others fail first, and the one that failed first may be the last to say why.
 SETTLE_SECONDS = 10.0
+# The Pod on a machine that has died looks healthy until Kubernetes misses its heartbeats, which takes about a minute.
+SILENCE_SECONDS = 90.0
 _STARTING = ("ContainerCreating", "PodInitializing")
 
 
@@ -42,8 +44,12 @@ class Watch:
             return "lost"
         self._seen |= {pod["metadata"]["uid"] for pod in live}
         if self._failures or failed:
+            if any(map(_cut_off, live)):
+                self.loss = "its machine stopped answering"
+                return "lost"
             self._failed_at = now if self._failed_at is None else self._failed_at
-            if now - self._failed_at >= SETTLE_SECONDS:
+            all_told = failed or len(self._failures) >= len(live)
+            if now - self._failed_at >= (SETTLE_SECONDS if all_told else SILENCE_SECONDS):
                 causes = [f"node {node}: {cause}" for node, cause in sorted(self._failures.items())]
                 raise TurncreditError(f"TrainJob {self._name} failed: {'; '.join(causes) or _said(failed)}")
             return "running"
@@ -72,6 +78,11 @@ def _said(report: Object | None) -> str:
 
 def _leaving(pod: Object) -> bool:
     return "deletionTimestamp" in pod["metadata"] or "DisruptionTarget" in _conditions(pod, "True")
+
+
+def _cut_off(pod: Object) -> bool:
+    """A kubelet would change both conditions. The node controller, which speaks for a silent one, changes the first."""
+    return "Ready" in _conditions(pod, "False") and "ContainersReady" in _conditions(pod, "True")
 
 
 def _failures(pods: Sequence[Object]) -> Iterator[tuple[str, str]]:
