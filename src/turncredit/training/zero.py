@@ -1,5 +1,6 @@
 """Weights under DeepSpeed's ZeRO, which shares out the optimiser's state and, at stage 3, the weights themselves."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +42,7 @@ class ZeroWeights(Weights):
     """
 
     def __init__(self, model: Any, dtype: torch.dtype, device: torch.device, zero: Zero) -> None:
-        deepspeed = _import_deepspeed()
+        deepspeed = _import_deepspeed(device)
         self._model, self._device, self.partitioned = model, device, zero.stage == 3
         self._trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
         exact = {name: each.data for name, each in self._trained.items()}
@@ -144,7 +145,9 @@ class ZeroWeights(Weights):
         return padded[: weight.ds_numel].view(weight.ds_shape)
 
 
-def _import_deepspeed() -> Any:
+def _import_deepspeed(device: torch.device) -> Any:
+    if device.type == "cpu":  # or it would move the model to any GPU that it can see
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
     try:
         import deepspeed
     except ImportError:
