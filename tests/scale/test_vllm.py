@@ -295,6 +295,7 @@ def test_a_broadcast_speaks_vllms_transfer_api_and_one_that_hangs_fails(
     agent.serving._broadcast = broadcast.Broadcast(agent.serving.sampler, 3)
     assert all(take_step(agent, feed, step, 1e-2)["mismatch"] < 1e-4 for step in range(2))
     assert list(calls) == [
+        "/shutdown_weight_transfer_engine",
         "/init_weight_transfer_engine",
         "/start_weight_update",
         "/update_weights",

@@ -55,6 +55,8 @@ class VllmServing(Serving):
         learner, settings, layout, config = self._learner, self._settings, self._learner.layout, self._learner.config
         plays, base = learner.purpose == "play", self._base or learner.reference
         dtype = str(pick_dtype(config.precision, pick_device(config.device))).removeprefix("torch.")
+        if self._lora_rank and dtype == "float32" and learner.gpus and not settings.urls:
+            raise TurncreditError("on a GPU, vLLM cannot run an adapter in fp32; set precision: bf16, or use no LoRA")
         context = max(config.rollout.max_context_tokens, PROBE_PROMPT + LONG_PROBE)
         needs = Needs(context, self._lora_rank, dtype, config.vision.processor if self._looks else None)
         if self._looks:

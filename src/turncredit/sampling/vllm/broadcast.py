@@ -43,6 +43,8 @@ class Broadcast:
 
     async def _join(self) -> Communicator:
         *offsets, size = accumulate((offer.workers for offer in self._sampler.offers), initial=1)
+        # A server that outlives its runs would otherwise keep each earlier group's buffers on its GPU.
+        await self._sampler.everywhere("/shutdown_weight_transfer_engine", {})
         with _explained():
             communicator = Communicator(size)
         shared = {"nccl_unique_id_b64": base64.b64encode(communicator.id).decode(), "world_size": size, "packed": False}

@@ -16,8 +16,10 @@ from turncredit.sampling.vllm.checks import Needs
 LOOPBACK = "127.0.0.1"
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the ones that vLLM takes as a maximum
 # What torchrun sets for a rank would make vLLM look for that rank's group. Nor has it any use for our credentials.
+# Kubernetes sets VLLM_PORT to an address where a Service is named vllm, and vLLM then refuses to start.
 _WITHHELD = re.compile(
     r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)$|ROLE_NAME|MASTER_|TORCHELASTIC_|PET_|PYTHONPATH|AWS_|MLFLOW_"
+    r"|VLLM_PORT"
 )
 
 
