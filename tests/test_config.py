@@ -27,6 +27,8 @@ MINIMAL = "model: m\nenv: {name: orders}\n"
         ("train.steps", "write it as key=value"),
         ("model.name=x", "model has no settings under it"),
         ("env={}", "env.name is required"),
+        ("mlflow.alias=Latest", "mlflow.alias: should not be latest or a version"),
+        ("mlflow.alias=v2", "MLflow reserves, but is 'v2'"),
     ],
 )
 def test_a_wrong_setting_is_named(override, error):

@@ -222,10 +222,17 @@ class StudyConfig(Section):
     seeds: Annotated[list[Whole], Field(min_length=1)] = [1, 2, 3]
 
 
+def _not_reserved(alias: object) -> object:
+    """MLflow would say so only at promotion, after all the training."""
+    if re.fullmatch(r"latest|v\d+", str(alias), re.IGNORECASE):
+        raise ValueError("should not be latest or a version such as v1, which MLflow reserves")
+    return alias
+
+
 class MlflowConfig(Section):
     experiment: Text = "turncredit"
     model_name: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "turncredit"
-    alias: Annotated[str, Field(pattern=r"^[\w-]+$")] = "champion"
+    alias: Annotated[str, Field(pattern=r"^[\w-]+$"), BeforeValidator(_not_reserved)] = "champion"
     traces: bool | list[Text] = False
 
 
