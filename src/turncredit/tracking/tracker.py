@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -186,4 +187,5 @@ def _experiment(client: MlflowClient, name: str, run_uri: str) -> str:
 
 
 def _legal(name: str) -> str:
-    return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))[:250]
+    """MLflow also refuses a name that is not a relative path in its plainest form, such as one that holds a URL."""
+    return posixpath.normpath(re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))[:250]).lstrip("./") or "_"
