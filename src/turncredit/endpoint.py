@@ -1,7 +1,6 @@
 """A model behind an OpenAI-compatible chat endpoint."""
 
 import asyncio
-import json
 import os
 import random
 import re
@@ -14,6 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turncredit.episodes.forest import Call
+from turncredit.episodes.nesting import CALL_JSON
 from turncredit.errors import TurncreditError, one_line
 
 Json = dict[str, Any]
@@ -113,8 +113,8 @@ class Endpoint:
 def read_call(name: str, arguments: Any) -> Call:
     """The API gives the arguments as text, which a model may have left empty, or written badly."""
     try:
-        arguments = json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError):
+        arguments = CALL_JSON.decode(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+    except ValueError:
         return Call(name, invalid="the call is not well formed")
     if not isinstance(arguments, dict):
         return Call(name, invalid="the arguments must be an object")

@@ -104,7 +104,7 @@ class Chat:
 
         # Blank space and the stop token belong to the span before them.
         labelled = [(start, label) for start, label, part in parts if part.strip()] or [(0, "answer")]
-        edges = [0, *(self._token_at(ids, start) for start, _ in labelled[1:]), len(reply)]
+        edges = [0, *self._tokens_at(ids, [start for start, _ in labelled[1:]]), len(reply)]
         spans = [Span(label, *edges[index : index + 2]) for index, (_, label) in enumerate(labelled)]
         return Parsed(text, answer, calls, spans)
 
@@ -192,18 +192,29 @@ class Chat:
 
         A reasoning block takes in the blank space after it. One that is never closed runs to the end.
         """
-        opener, closer = map(re.escape, self.dialect.think)
-        start = rf"(?:\A|{opener})" if reasoning else opener
-        pattern = re.compile(rf"{start}.*?(?:{closer}\s*|\Z)", re.DOTALL)
-        position = 0
+        opener, closer = self.dialect.think
+        ending = re.compile(rf"{re.escape(closer)}\s*|\Z")
+        position, thought = 0, 0 if reasoning else -1  # where the next reasoning block opens, or the text ends
         while position < len(text):
-            thought = pattern.search(text, position)
-            found = [thought and (*thought.span(), None), next(self.dialect.find(text, position), None)]
-            if not any(found):
+            if thought < position:
+                thought = text.find(opener, position) % (len(text) + 1)
+            if not (call := next(self.dialect.find(text, position, thought), None)) and thought == len(text):
                 return
-            block = min(filter(None, found), key=lambda block: block[0])
+            block = call or (thought, next(ending.finditer(text, thought)).end(), None)
             yield block
             position = block[1]
+
+    def _tokens_at(self, ids: Sequence[int], characters: Sequence[int]) -> Iterator[int]:
+        """`_token_at` for each in order, decoding only from the one before: a reply that loops has thousands."""
+        at = spelt = 0
+        for character in characters:
+            lead, end = max(at - 8, 0), at + 16  # how a token is spelt can depend on the few before it
+            skipped = spelt - len(self.decode(ids[lead:at]))
+            while end < len(ids) and skipped + len(self.decode(ids[lead:end])) < character:
+                end += end - at
+            at = lead + self._token_at(ids[lead:end], character - skipped)
+            spelt = skipped + len(self.decode(ids[lead:at]))
+            yield at
 
     def _token_at(self, ids: Sequence[int], character: int) -> int:
         return bisect_left(range(len(ids)), character, key=lambda count: len(self.decode(ids[:count])))

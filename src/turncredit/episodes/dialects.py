@@ -2,14 +2,17 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from turncredit.episodes.forest import Call
+from turncredit.episodes.nesting import CALL_JSON
 from turncredit.errors import TurncreditError
 
 Found = tuple[int, int, Call]  # a call and its range of characters
 _PYTHON = "python", ["code"]
+_BLANK = re.compile(r"\s*")
 
 
 class Dialect:
@@ -32,9 +35,10 @@ class Dialect:
     def write(self, call: Call) -> str:
         return f"{self.tags[0]}\n{_dumps({'name': call.name, 'arguments': call.arguments})}\n{self.tags[1]}"
 
-    def find(self, text: str, start: int) -> Iterator[Found]:
+    def find(self, text: str, start: int, before: int = sys.maxsize) -> Iterator[Found]:
+        """The calls that begin from `start` up to `before`."""
         opener, closer = self.tags
-        while (start := text.find(opener, start)) >= 0:
+        while (start := text.find(opener, start, before + len(opener) - 1)) >= 0:
             inside = start + len(opener)
             end = self._closer(text, inside)
             if end < 0:
@@ -50,7 +54,7 @@ class Dialect:
     def _call(self, body: str) -> Call:
         try:
             name, arguments = self._read(body)
-        except (ValueError, RecursionError):
+        except ValueError:
             return Call("", invalid="the call is not well formed")
         if not isinstance(name, str):
             return Call("", invalid="the call needs a name")
@@ -59,7 +63,7 @@ class Dialect:
         return Call(name, arguments)
 
     def _read(self, body: str) -> tuple[object, object]:
-        value = _JSON.decode(body)
+        value = CALL_JSON.decode(body)
         if not isinstance(value, dict) or not value.keys() <= {"type", "name", "arguments", "parameters"}:
             raise ValueError(body)
         return value.get("name"), value.get("arguments", value.get("parameters", {}))
@@ -71,13 +75,13 @@ class Llama(Dialect):
     separator = "; "
     stops = ("<|eom_id|>",)
     takes_preface = False
-    _START = re.compile(r'[\s;]*((?:<\|python_tag\|>)?\s*)(?=\{\s*"(?:name|type"\s*:\s*"function)")')
+    _START = re.compile(r'[\s;]*+((?:<\|python_tag\|>)?\s*)(?=\{\s*"(?:name|type"\s*:\s*"function)")')
 
     def write(self, call: Call) -> str:
         return _dumps({"name": call.name, "parameters": call.arguments})
 
-    def find(self, text: str, start: int) -> Iterator[Found]:
-        while match := self._START.match(text, start):
+    def find(self, text: str, start: int, before: int = sys.maxsize) -> Iterator[Found]:
+        while (match := self._START.match(text, start)) and match.start(1) < before:
             end = _json_end(text, match.end())
             start = end if end > match.end() else len(text)
             body = text[match.end() : start]
@@ -114,7 +118,7 @@ class Gemma(Dialect):
         parts = match[2].split(self._QUOTE)
         parts[1::2] = map(json.dumps, parts[1::2])
         parts[::2] = [re.sub(r'(?<=[{,])\s*([^\s{}\[\],:"]+)\s*:', r'"\1":', part) for part in parts[::2]]
-        return match[1], _JSON.decode("".join(parts))
+        return match[1], CALL_JSON.decode("".join(parts))
 
 
 class Code(Dialect):
@@ -136,18 +140,11 @@ class Code(Dialect):
         return text.find(self.tags[1], inside)
 
     def _read(self, body: str) -> tuple[object, object]:
-        fenced = re.fullmatch(r"```\w*\n(.*?)\s*```", body, re.DOTALL)
-        return _PYTHON[0], {"code": fenced[1] if fenced else body}
+        fenced = re.fullmatch(r"```\w*\n(.*)```", body, re.DOTALL)
+        return _PYTHON[0], {"code": fenced[1].rstrip() if fenced else body}
 
 
 DIALECTS = (Dialect(), Llama(), Gemma())
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
-
-
-_JSON = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
 def _dumps(value: Any) -> str:
@@ -157,6 +154,6 @@ def _dumps(value: Any) -> str:
 def _json_end(text: str, start: int) -> int:
     """Where the JSON value at `start` ends, or `start` if there is none."""
     try:
-        return _JSON.raw_decode(text, len(text) - len(text[start:].lstrip()))[1]
-    except (ValueError, RecursionError):
+        return CALL_JSON.raw_decode(text, _BLANK.match(text, start).end())[1]  # type: ignore[union-attr]
+    except ValueError:
         return start
