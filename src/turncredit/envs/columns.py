@@ -48,7 +48,7 @@ def tasks_of(
     known, keyed = {"key", *pictured, *(("stratum", "answer", *_names(model)) if model else ())}, None
     for where, row in rows:
         row = _mapped(row, columns, where) if columns else row
-        for name in [name for name in row if name not in known and name.lower() in known - row.keys()]:
+        for name in [name for name in row if name not in known and name.lower() in known and name.lower() not in row]:
             row[name.lower()] = row.pop(name)
         keyed = "key" in row if keyed is None else keyed
         if keyed != ("key" in row):
@@ -89,6 +89,8 @@ def checked(row: Row, model: type[BaseModel], where: str) -> Row:
         problem = error.errors()[0]
     except RecursionError:
         raise TurncreditError(f"{where} is nested too deeply") from None
+    except ValueError as error:  # from pydantic's writer
+        raise TurncreditError(f"{where} is nested too deeply, or has half a character in a name: {error}") from None
     field = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing" and len(problem["loc"]) == 1:
         hint = ". To use one of those, name it under columns" * issubclass(model, Fields)

@@ -5,6 +5,7 @@ import binascii
 import json
 import re
 from collections.abc import Iterator
+from os.path import expanduser, isfile
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +46,10 @@ def read_image(source: Any, folder: Path, name: str) -> Image:
     if "://" in source[:12]:
         raise ImageError(f"{name} is at a URL, and those are never fetched; save it beside the data, and give its path")
     if source.lower().endswith(SUFFIXES):
-        path = folder / Path(source.replace("\\", "/")).expanduser()
-        if not path.is_file():
-            raise ImageError(f"{name} is missing: there is no file {path}. On S3 or the hub, name the whole folder")
+        if not isfile(path := folder / expanduser(source.replace("\\", "/"))):
+            raise ImageError(
+                f"{name} is missing: there is no file {path!s:.500}. On S3 or the hub, name the whole folder"
+            )
         with path.open("rb") as file:
             return plain(Image(file.read(MAX_BYTES + 1)), f"{name} ({source})")
     try:

@@ -7,11 +7,12 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, TextIO
 
 from turncredit.episodes.images import SUFFIXES
+from turncredit.episodes.nesting import ShallowDecoder
 from turncredit.errors import TurncreditError, one_line
 
 MAX_ROW_CHARACTERS = 256_000_000  # a contest problem's tests can take a hundred million
@@ -63,15 +64,18 @@ def _lines(file: TextIO, path: Path) -> Iterator[str]:
         yield line
 
 
+def _repeated(names: list[str]) -> str | None:
+    return next((first for first, second in pairwise(sorted(names)) if first == second), None)
+
+
 def _unique(pairs: list[tuple[str, Any]]) -> Row:
     row = dict(pairs)
     if len(row) < len(pairs):
-        names = [name for name, _ in pairs]
-        raise ValueError(f"{next(name for name in names if names.count(name) > 1)!r} is given twice")
+        raise ValueError(f"{_repeated([name for name, _ in pairs])!r} is given twice")
     return row
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique)
+_DECODER = ShallowDecoder(object_pairs_hook=_unique)
 
 
 def _not_json(where: str, error: Exception) -> TurncreditError:
@@ -186,17 +190,16 @@ def _csv(file: TextIO, path: Path) -> Rows:
 
 def _header(cells: list[str], where: str) -> list[str]:
     header = [cell.strip() for cell in cells]
-    if repeated := [name for name in header if name and header.count(name) > 1]:
-        raise TurncreditError(f"{where} names the column {repeated[0]!r} twice")
+    if repeated := _repeated([name for name in header if name]):
+        raise TurncreditError(f"{where} names the column {repeated!r} twice")
     return header
 
 
 def _cells(header: list[str], cells: list[str], where: str) -> Row:
     """A first column with no name is the index that pandas writes."""
     named = [place for place, name in enumerate(header) if name]
-    stray = any(
-        cell.strip() for place, cell in enumerate(cells) if place not in named and (place or not cell.isdigit())
-    )
+    unnamed = (place for place in range(len(cells)) if place >= len(header) or not header[place])
+    stray = any(cells[place].strip() for place in unnamed if place or not cells[place].isdigit())
     if stray or len(cells) <= named[-1]:
         raise TurncreditError(
             f"{where} does not fit the header ({', '.join(filter(None, header)):.200}); "
@@ -218,7 +221,7 @@ def _parquet(path: Path) -> Rows:
             for number, row in enumerate(rows, 1):
                 plain = {name: _plain(value) for name, value in row.items() if not name.startswith("__index_level_")}
                 yield f"{path}, row {number}", plain
-    except (pyarrow.ArrowException, KeyError) as error:
+    except (pyarrow.ArrowException, KeyError, OSError, ValueError, OverflowError) as error:
         raise TurncreditError(f"{path} is not a whole Parquet file: {one_line(error)}") from None
 
 

@@ -170,7 +170,8 @@ def _unpacked(cases: str | list[Any]) -> list[Case]:
             pickled = zlib.decompressobj().decompress(base64.b64decode(cases), MOST_TEST_BYTES)
             cases = next(text for code, text, _ in pickletools.genops(pickled) if "UNICODE" in code.name and text)
         except (ValueError, zlib.error, StopIteration):
-            raise ValueError("its private_test_cases are neither JSON nor packed as LiveCodeBench packs them") from None
+            packed = f"packed as LiveCodeBench packs them, in up to {MOST_TEST_BYTES:,} bytes"
+            raise ValueError(f"its private_test_cases are neither JSON nor {packed}") from None
     return _CASES.validate_json(cases or "[]")
 
 

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import cycle
+from os.path import isfile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from turncredit.config import Text
 from turncredit.envs.columns import named
 from turncredit.envs.pictures import read_image
 from turncredit.envs.rows import Row
-from turncredit.episodes.images import SUFFIXES
+from turncredit.episodes.images import MAX_BYTES, SUFFIXES
 from turncredit.seeds import digest
 
 LETTER = "Give the letter of one option between <answer> and </answer>."
@@ -139,10 +140,12 @@ def _pictured(image: Any, folder: Path) -> Row:
 def _attachment(folder: Path, name: str) -> tuple[str, Row]:
     """What the prompt says of it, and the task's fields. One that cannot be shown is kept for the user's tools."""
     path = folder / name
-    if path.name != name or not path.is_file():
-        raise ValueError(f"its attachment {name} is not beside it. On S3 or the hub, name the whole folder")
+    if path.name != name or not isfile(path):
+        raise ValueError(f"its attachment {name:.200} is not beside it. On S3 or the hub, name the whole folder")
     if path.suffix.lower() in SUFFIXES:
         return "", {"attachment": "image", "image": name}
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"its attachment {name} is over the limit of {MAX_BYTES:,} bytes")
     data = path.read_bytes()
     if path.suffix.lower() in TEXT_SUFFIXES and len(data) <= MOST_SHOWN_BYTES:
         with suppress(UnicodeDecodeError):
