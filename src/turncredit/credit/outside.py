@@ -13,7 +13,7 @@ from turncredit.credit.taco import Taco
 from turncredit.episodes.forest import Call, Episode, Turn
 from turncredit.errors import TurncreditError
 
-MOST_TOKENS = 10_000_000  # in one turn
+MOST_TOKENS = 10_000_000  # in one turn, and in a group that gets a number for each
 Number = Annotated[float, Field(ge=-1e100, le=1e100)]
 _PerDepth = Annotated[list[Number], Field(min_length=1)]
 _Listed = BeforeValidator(lambda value: value if np.ndim(value) else [value])
@@ -90,6 +90,8 @@ def credit_group(method: Method, group: Mapping[str, Any], normalise: str = "std
         "advantages": [[float(np.sum(each)) / max(np.size(each), 1) for each in row] for row in rows]
     }
     if any(np.ndim(each) for row in rows for each in row):
+        if sum(_length(turn) for episode in given.episodes for turn in episode.turns) > MOST_TOKENS:
+            raise TurncreditError(f"the group is over the limit of {MOST_TOKENS:,} tokens for token_advantages")
         result["token_advantages"] = [
             [np.broadcast_to(each, _length(turn)).tolist() for each, turn in zip(row, episode.turns, strict=True)]
             for row, episode in zip(rows, given.episodes, strict=True)

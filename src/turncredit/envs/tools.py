@@ -10,10 +10,13 @@ import jsonschema
 from pydantic import TypeAdapter, validate_call
 from pydantic.json_schema import GenerateJsonSchema
 from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 from turncredit.episodes.forest import Call
+from turncredit.episodes.nesting import TOO_DEEP, too_deep
 from turncredit.errors import TurncreditError
 
+MOST_INLINED = 1000  # references in one schema
 Schema = dict[str, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -90,15 +93,19 @@ def wrapped(tools: Iterable[Schema]) -> list[Schema]:
 
 
 def _flat(schema: Schema) -> Schema:
-    definitions = schema.get("$defs", {})
+    """A type that contains itself has no flat form, and types that each use the next twice have a vast one."""
+    left = MOST_INLINED
 
     def inline(node: Schema) -> Any:
+        nonlocal left
         name = node.pop("$ref").removeprefix("#/$defs/") if isinstance(node.get("$ref"), str) else None
-        return json.loads(json.dumps(definitions[name]), object_hook=inline) | node if name else node
+        if name and (left := left - 1) < 0:
+            raise RecursionError
+        return json.loads(json.dumps(schema["$defs"][name]), object_hook=inline) | node if name else node
 
     try:
         flat: Schema = json.loads(json.dumps({k: v for k, v in schema.items() if k != "$defs"}), object_hook=inline)
-    except (RecursionError, KeyError):  # a type that contains itself has no flat form
+    except (RecursionError, KeyError, TypeError):
         return schema
     return flat
 
@@ -113,7 +120,7 @@ def check_schemas(tools: Sequence[Schema], strict: bool = True) -> list[Schema]:
                 _validator(json.dumps(each["function"].get("parameters", {})))
         except jsonschema.SchemaError as error:
             where = ".".join(map(str, [each["function"]["name"], *error.absolute_path]))
-            raise SchemaError(f"{where} is not JSON Schema: {error.message}") from None
+            raise SchemaError(f"{where} is not JSON Schema: {error.message:.200}") from None
     return list(tools)
 
 
@@ -130,6 +137,10 @@ def misfit(call: Call, tools: Sequence[Schema]) -> str | None:
         error = jsonschema.exceptions.best_match(_validator(json.dumps(offered[call.name])).iter_errors(call.arguments))
     except RecursionError:
         return "the arguments are nested too deeply"
+    except (OverflowError, ValueError):
+        return "a number in the arguments is out of range"
+    except Unresolvable as error:
+        raise SchemaError(f"the schema of {call.name} refers to {error.ref!r:.80}, which is not in it") from None
     return error and ": ".join([*map(str, error.absolute_path), error.message[:200]])
 
 
@@ -138,6 +149,9 @@ def _validator(text: str) -> jsonschema.Draft202012Validator:
     def allow_null(node: Schema) -> Schema:
         return {"anyOf": [node, {"type": "null"}]} if node.get("nullable") is True else node
 
-    schema = {"additionalProperties": False} | json.loads(text, object_hook=allow_null)
+    given = json.loads(text, object_hook=allow_null)
+    if not isinstance(given, dict) or too_deep(given):
+        raise jsonschema.SchemaError(TOO_DEEP if isinstance(given, dict) else "its parameters must be an object")
+    schema = {"additionalProperties": False} | given
     jsonschema.Draft202012Validator.check_schema(schema)
     return jsonschema.Draft202012Validator(schema, registry=Registry())  # which fetches no $ref that a server names

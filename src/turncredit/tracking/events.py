@@ -13,6 +13,6 @@ def emit(stage: str, **fields: Any) -> None:
 def parse(line: str) -> dict[str, Any] | None:
     try:
         event = json.loads(line.partition(_PREFIX)[2])
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return event if isinstance(event, dict) and "stage" in event else None

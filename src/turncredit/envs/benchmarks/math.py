@@ -12,7 +12,7 @@ from turncredit.envs.prompted import Prompt
 from turncredit.sandbox import pool
 
 _VERIFIER = "turncredit.sandbox.maths"
-_GSM8K_ENDING = re.compile(r"(?:\A|\n)####[ \t]*([^\n]+?)\s*\Z")
+_GSM8K_ENDING = re.compile(r"(?:\A|\n)####[ \t]*+([^\n]*\S|)\s*+\Z")
 
 
 class MathFields(Prompt):
@@ -23,7 +23,7 @@ class MathFields(Prompt):
     def _final_answer(self) -> Self:
         """GSM8K's `answer` is the whole working, with the result after ####."""
         if ending := _GSM8K_ENDING.search(self.answer):
-            self.solution, self.answer = re.sub("<<.*?>>", "", self.answer[: ending.start()]), ending[1]
+            self.solution, self.answer = re.sub("<<(?:(?!<<).)*?>>", "", self.answer[: ending.start()]), ending[1]
         self.answer = self.answer.strip().strip("$") if self.answer.count("$") == 2 else self.answer.strip()
         if not self.answer:
             raise ValueError("its answer is empty")

@@ -48,5 +48,5 @@ def _within(text: str, gold: str) -> bool:
 def _literal(text: str) -> object:
     try:
         return ast.literal_eval(text.strip()[:10_000])
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+    except (ValueError, SyntaxError, TypeError, OverflowError, MemoryError, RecursionError):
         return None
