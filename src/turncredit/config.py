@@ -5,12 +5,14 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
+from os.path import expanduser, isfile
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
+from turncredit.episodes.nesting import TOO_DEEP, too_deep
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
 
@@ -317,6 +319,8 @@ def parse_config(text: str | bytes, where: str, overrides: Sequence[str] = ()) -
         raise TurncreditError(f"{where} must hold settings as 'key: value' lines")
     for override in overrides:
         _apply(settings, override)
+    if too_deep(settings):
+        raise TurncreditError(f"{where}: {TOO_DEEP}")
     try:
         config = Config.model_validate(settings)
     except ValidationError as error:
@@ -351,8 +355,8 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 def _read(source: str) -> bytes:
     recipes = {each.name.removesuffix(".yaml"): each for each in (resources.files("turncredit") / "recipes").iterdir()}
-    path = Path(source).expanduser()
-    if not path.is_file() and source not in recipes:
+    path = Path(expanduser(source))
+    if not isfile(path) and source not in recipes:
         raise TurncreditError(f"{source} is neither a file nor a bundled recipe ({', '.join(sorted(recipes))})")
     with (path if path.is_file() else recipes[source]).open("rb") as file:
         data = file.read(MAX_CONFIG_BYTES + 1)
@@ -382,13 +386,18 @@ class _Loader(yaml.SafeLoader):
                 waiting += item if isinstance(item, tuple) else [item]
         raise yaml.MarkedYAMLError(problem=f"it holds over {MAX_CONFIG_VALUES:,} values", problem_mark=node.start_mark)
 
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        """JSON escapes an emoji as two halves, which YAML leaves apart."""
+        return str(self.construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
+
     def construct_whole(self, node: yaml.ScalarNode) -> int | str:
         return int(node.value) if re.fullmatch(r"[-+]?\d[\d_]*", node.value) else str(node.value)
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
+_Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
 
 
 def _parse(text: str | bytes, where: str) -> Any:
@@ -397,7 +406,11 @@ def _parse(text: str | bytes, where: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise TurncreditError(f"{where}{line}: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except RecursionError:
+        raise TurncreditError(f"{where}: {TOO_DEEP}") from None
+    except (LookupError, TypeError):
+        raise TurncreditError(f"{where} has a value that does not fit its !! tag") from None
+    except (yaml.YAMLError, ValueError) as error:
         raise TurncreditError(f"{where} is not YAML in UTF-8: {str(error).splitlines()[0]}") from None
 
 

@@ -23,7 +23,7 @@ def form_config(source: str, overrides: str, fields: Mapping[str, str | bool], g
     except ValueError as error:
         raise TurncreditError(f"overrides: {error}") from None
     filled = {key: value.strip() if isinstance(value, str) else value for key, value in fields.items()}
-    changes += [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in filled.items() if value]
+    changes += [f"{key}={json.dumps(value)}" for key, value in filled.items() if value]
     config = read_config(source.strip(), changes)
     # A Pod that asked for a GPU and has none must stop, and not train for a week on its CPU.
     return config.model_copy(update={"device": "cuda"}) if int(gpus) and config.device == "auto" else config
