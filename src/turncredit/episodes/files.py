@@ -4,7 +4,8 @@ import base64
 import gzip
 import json
 import zlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -15,13 +16,33 @@ from turncredit.errors import TurncreditError, one_line
 
 FORMAT = 3  # before 3, each group had a table of images to itself; in 1, an episode had no metrics
 EPISODES = "episodes.jsonl.gz"  # its name in a stage's artifact
+MAX_GROUP_BYTES = 2**31  # unzipped, with its images
 Row = dict[str, Any]
 Item = TypeVar("Item", bound=Hashable)
 
 
 def check_format(what: object, found: object, known: int) -> None:
     if found not in range(1, known + 1):
-        raise TurncreditError(f"{what} has format {found}, and this release reads up to {known}; upgrade turncredit")
+        raise TurncreditError(
+            f"{what} has format {found!r:.40}, and this release reads up to {known}; upgrade turncredit"
+        )
+
+
+@contextmanager
+def reading(what: object, fault: str = "is damaged") -> Iterator[None]:
+    """Around code that takes stored JSON apart, and expects it to be as it was written."""
+    try:
+        yield
+    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise TurncreditError(f"{what} {fault}: {one_line(error):.200}") from error
+
+
+def read_stored(what: object, data: bytes, known: int) -> Row:
+    """A stored JSON object, without its format number."""
+    with reading(what):
+        stored: Row = json.loads(data)
+        check_format(what, stored.pop("format"), known)
+    return stored
 
 
 def write_forest(forest: Forest, path: Path) -> None:
@@ -34,17 +55,21 @@ def write_forest(forest: Forest, path: Path) -> None:
 
 
 def read_forest(path: Path) -> Forest:
-    try:
-        with gzip.open(path, "rt", encoding="utf-8") as file:
-            header = json.loads(file.readline())
-            check_format(path, header["format"], FORMAT)
-            images: list[Image] = []
-            groups = [_decode(json.loads(line), images if header["format"] > 2 else []) for line in file]
+    with reading(path, "is not a whole forest file"), gzip.open(path) as file:
+        header = json.loads(_line(file))
+        check_format(path, header["format"], FORMAT)
+        images: list[Image] = []
+        lines = iter(lambda: _line(file), b"")
+        groups = [_decode(json.loads(line), images if header["format"] > 2 else []) for line in lines]
         if len(groups) != header["groups"]:
             raise ValueError(f"it holds {len(groups)} of {header['groups']} groups")
         return Forest(groups, header["fingerprint"])
-    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError) as error:
-        raise TurncreditError(f"{path} is not a whole forest file: {one_line(error)}") from error
+
+
+def _line(file: gzip.GzipFile) -> bytes:
+    if len(line := file.readline(MAX_GROUP_BYTES + 1)) > MAX_GROUP_BYTES:
+        raise TurncreditError(f"{file.name} has a group that is over the limit of {MAX_GROUP_BYTES:,} bytes")
+    return line
 
 
 def _number(table: dict[Item, int], items: Iterable[Item]) -> list[int]:

@@ -12,6 +12,7 @@ from huggingface_hub.errors import HFValidationError
 
 from turncredit.episodes.chat import Chat
 from turncredit.episodes.dialects import Code
+from turncredit.episodes.files import reading
 from turncredit.errors import TurncreditError
 from turncredit.tracking.store import is_s3
 from turncredit.training.looks import Looks, QwenLooks, family_of
@@ -64,6 +65,8 @@ def pin_model(reference: str) -> str:
     base = adapter_base(folder)
     if not (base or (folder / "config.json").is_file()) or not any(folder.glob("*.safetensors")):
         raise TurncreditError(f"model: {reference} lacks config.json or safetensors weights")
+    if base and adapter_base(fetch_model(base)):
+        raise TurncreditError(f"model: the base of {reference} is an adapter too; merge that one into its own base")
     if base:
         pin_model(base)
     return str(folder) if Path(reference).expanduser().is_dir() else f"{split_reference(reference)[0]}@{folder.name}"
@@ -73,8 +76,9 @@ def adapter_base(folder: Path) -> str | None:
     """The reference of the base model, if `folder` holds an adapter."""
     if not (folder / "adapter_config.json").is_file():
         return None
-    adapter = json.loads((folder / "adapter_config.json").read_text())
-    return "@".join(filter(None, [adapter["base_model_name_or_path"], adapter.get("revision")]))
+    with reading(folder / "adapter_config.json"):
+        adapter = json.loads((folder / "adapter_config.json").read_text())
+        return "@".join(filter(None, [adapter["base_model_name_or_path"], adapter.get("revision")]))
 
 
 def _with_base(folder: Path, name: str) -> Path:
@@ -87,7 +91,12 @@ def load_architecture(folder: Path) -> Any:
     from transformers import AutoConfig
 
     base = adapter_base(folder)
-    return AutoConfig.from_pretrained(fetch_settings(base) if base else folder)
+    try:
+        return AutoConfig.from_pretrained(fetch_settings(base) if base else folder, trust_remote_code=False)
+    except ValueError as error:
+        if "trust_remote_code" not in str(error):
+            raise
+        raise TurncreditError(f"model: {base or folder} needs code of its own, and that is never run") from None
 
 
 def banned_ids(folder: Path, tokenizer: Any) -> set[int]:
@@ -109,7 +118,7 @@ def context_limit(folder: Path) -> int | None:
 def load_tokenizer(folder: Path) -> Any:
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(_with_base(folder, "tokenizer_config.json").parent)
+    return AutoTokenizer.from_pretrained(_with_base(folder, "tokenizer_config.json").parent, trust_remote_code=False)
 
 
 def load_looks(folder: Path, tokenizer: Any, config: "Config") -> Looks | None:
@@ -122,7 +131,7 @@ def load_looks(folder: Path, tokenizer: Any, config: "Config") -> Looks | None:
 
     own = (folder / "processor_config.json").is_file()  # an adapter's, which may hold the image processor too
     source = folder if own else _with_base(folder, "preprocessor_config.json").parent
-    kind = type(AutoImageProcessor.from_pretrained(source, backend="pil"))
+    kind = type(AutoImageProcessor.from_pretrained(source, backend="pil", trust_remote_code=False))
     if unknown := options.keys() - kind.valid_kwargs.__annotations__.keys():
         raise TurncreditError(f"vision.processor: {kind.__name__} has no setting {min(unknown)}")
     # Qwen2.5-VL's files set these two, which would win over a size. It also writes into the size that it is given.

@@ -14,7 +14,15 @@ from torch import Tensor, nn
 from turncredit.errors import TurncreditError, one_line
 from turncredit.training.decoder import Decoder
 from turncredit.training.export import for_server, write_tensors
-from turncredit.training.hub import adapter_base, banned_ids, fetch_model, load_looks, load_tokenizer, split_reference
+from turncredit.training.hub import (
+    adapter_base,
+    banned_ids,
+    fetch_model,
+    load_architecture,
+    load_looks,
+    load_tokenizer,
+    split_reference,
+)
 from turncredit.training.looks import family_of
 from turncredit.training.vision import Vision, tower_of
 from turncredit.training.weights import Weights
@@ -22,6 +30,8 @@ from turncredit.training.zero import Zero, ZeroWeights
 
 if TYPE_CHECKING:
     from turncredit.config import Config
+
+_SAFE = {"use_safetensors": True, "trust_remote_code": False}
 
 
 @dataclass(frozen=True)
@@ -74,11 +84,11 @@ def load_model(reference: str, config: "Config", trainable: bool = True, zero: Z
     base_folder = fetch_model(base) if base else folder
     frozen = bool(base or config.lora)
 
-    architecture = transformers.AutoConfig.from_pretrained(base_folder)
+    architecture = load_architecture(base_folder)
     # As stored, the files are mapped and not copied, so a node's ranks share one copy of them.
     loaded = dtype if frozen or not trainable else "auto" if zero else torch.float32
     model, found = model_class(architecture).from_pretrained(
-        base_folder, dtype=loaded, use_safetensors=True, output_loading_info=True
+        base_folder, dtype=loaded, output_loading_info=True, **_SAFE
     )
     if found["missing_keys"]:
         raise TurncreditError(f"model: {reference} lacks weights, such as {min(found['missing_keys'])}")
@@ -103,7 +113,7 @@ def export_stored(stored: Path, folder: Path) -> None:
         shutil.copytree(stored, folder)
         return
     transformers.logging.disable_progress_bar()
-    model = model_class(transformers.AutoConfig.from_pretrained(stored)).from_pretrained(stored, use_safetensors=True)
+    model = model_class(load_architecture(stored)).from_pretrained(stored, **_SAFE)
     write_tensors(for_server(model, {}), folder)
 
 
@@ -119,6 +129,8 @@ def fixed_tower(model: Any, config: "Config") -> dict[str, nn.Module]:
 def adapt(model: Any, adapter: Path | None, base: str, config: "Config") -> Any:
     import peft
 
+    if adapter and not (adapter / "adapter_model.safetensors").is_file():  # PEFT would fall back on a pickle
+        raise TurncreditError(f"model: the adapter in {adapter} lacks adapter_model.safetensors; save it in that form")
     if adapter or not config.lora:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "Found missing adapter keys")

@@ -32,7 +32,7 @@ class Shape:
 def shape_of(folder: Path, config: "Config") -> Shape:
     architecture = load_architecture(folder)
     with torch.device("meta"):
-        model = model_class(architecture).from_config(architecture)
+        model = model_class(architecture).from_config(architecture, trust_remote_code=False)
         for part in fixed_tower(model, config).values():
             part.requires_grad_(False)
         if adapter_base(folder):
