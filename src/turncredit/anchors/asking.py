@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from turncredit.anchors.proposals import Rejection
 from turncredit.anchors.questions import Form, Question
-from turncredit.episodes.files import check_format
+from turncredit.episodes.files import read_stored, reading
 from turncredit.seeds import digest
 from turncredit.tracking.store import Store, to_json
 
@@ -39,7 +39,8 @@ class Model(Protocol):
 
 
 def tokens_spent(store: Store) -> int:
-    return int(json.loads(store.read(_SPENT) or "{}").get("tokens", 0))
+    with reading(store.uri(_SPENT)):
+        return int(json.loads(store.read(_SPENT) or "{}").get("tokens", 0))
 
 
 class Asker:
@@ -62,9 +63,8 @@ class Asker:
     def _stored(self, file: str) -> Answer | None:
         if not (found := next(filter(None, (store.read(file) for store in self._stores)), None)):
             return None
-        stored = json.loads(found)
-        check_format(file, stored.pop("format"), FORMAT)
-        return Answer(**stored)
+        with reading(file):
+            return Answer(**read_stored(file, found, FORMAT))
 
     async def _buy(self, question: Question[Any], file: str) -> Answer:
         async with self._reserving(self._model.most_tokens(question)):

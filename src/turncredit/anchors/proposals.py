@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from turncredit.episodes.files import check_format
+from turncredit.episodes.files import read_stored, reading
 from turncredit.episodes.forest import Call
 
 FORMAT = 1
@@ -70,6 +70,6 @@ def write_proposals(proposals: Sequence[Proposal], folder: Path) -> None:
 
 
 def read_proposals(folder: Path) -> list[Proposal]:
-    stored = json.loads((folder / PROPOSALS).read_text())
-    check_format(folder / PROPOSALS, stored["format"], FORMAT)
-    return [Proposal(**each | {"calls": [Call(**call) for call in each["calls"]]}) for each in stored["proposals"]]
+    with reading(path := folder / PROPOSALS):
+        stored = read_stored(path, path.read_bytes(), FORMAT)["proposals"]
+        return [Proposal(**each | {"calls": [Call(**call) for call in each["calls"]]}) for each in stored]

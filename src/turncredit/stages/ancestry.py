@@ -1,6 +1,5 @@
 """Which tasks a model and its ancestors were trained on. The list travels in the model's folder, as hashes."""
 
-import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from turncredit.envs.snapshot import TaskFile
-from turncredit.episodes.files import check_format
+from turncredit.episodes.files import read_stored
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
@@ -24,7 +23,7 @@ def read_marks(model: Path) -> Marks:
     if not (model / TRAINED_TASKS).exists():
         return np.zeros(0, np.uint64)
     text = (model / TRAINED_TASKS).read_bytes()
-    check_format(model / TRAINED_TASKS, json.loads(re.sub(rb"\[[^\]]*\]", b"[]", text))["format"], FORMAT)
+    read_stored(model / TRAINED_TASKS, re.sub(rb"\[[^\[\]]*\]", b"[]", text), FORMAT)
     return np.fromiter((int(match[1], 16) for match in re.finditer(rb'"([0-9a-f]{16})"', text)), np.uint64)
 
 

@@ -1,9 +1,7 @@
 """A study's plan: its arms, each with the whole config that it runs."""
 
-import json
-
 from turncredit.config import Config, StudyConfig, differences
-from turncredit.episodes.files import check_format
+from turncredit.episodes.files import read_stored
 from turncredit.errors import TurncreditError
 from turncredit.stages.run import FORMAT, Record, Run, store_of
 from turncredit.tracking.store import Store, to_json
@@ -43,10 +41,7 @@ def plan_study(run: Run, settings: StudyConfig) -> Record:
 
 def read_plan(home: Store) -> Record | None:
     """None for a run that is no study."""
-    plan: Record | None = json.loads(home.read(PLAN) or b"null")
-    if plan:
-        check_format(home.uri(PLAN), plan["format"], FORMAT)
-    return plan
+    return {"format": FORMAT} | read_stored(home.uri(PLAN), data, FORMAT) if (data := home.read(PLAN)) else None
 
 
 def _folder_name(name: str) -> str:

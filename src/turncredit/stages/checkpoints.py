@@ -6,7 +6,8 @@ import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from turncredit.episodes.files import check_format
+from turncredit.episodes.files import read_stored, reading
+from turncredit.tracking.names import inside
 from turncredit.tracking.store import Store
 
 if TYPE_CHECKING:
@@ -27,10 +28,12 @@ def _names(store: Store, stage: str) -> list[str]:
 
 
 def _read(store: Store, name: str) -> dict[str, Any]:
-    with store.fetch(name, MANIFEST) as folder:
-        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_text())
-    check_format(store.uri(name), manifest.pop("format"), FORMAT)
-    return {"parts": {name: None}} | manifest  # in format 1, it is its own one part
+    with store.fetch(name, MANIFEST) as folder, reading(where := store.uri(f"{name}/{MANIFEST}")):
+        manifest = {"parts": {name: None}} | read_stored(where, (folder / MANIFEST).read_bytes(), FORMAT)
+        # In format 1, it is its own one part. They are deleted with it, so none may be anything else.
+        if not all(inside(part, where).startswith(f"{name.rpartition('/')[0]}/") for part in manifest["parts"]):
+            raise ValueError("it names a part that is not one of this stage's checkpoints")
+    return manifest
 
 
 class Checkpoints:

@@ -1,6 +1,5 @@
 """A prepared run, and the frame that every later stage runs in."""
 
-import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from turncredit.config import Config
 from turncredit.envs.snapshot import TaskFile
-from turncredit.episodes.files import check_format
+from turncredit.episodes.files import read_stored
 from turncredit.errors import TurncreditError, one_line
 from turncredit.stages.datasets import CONVERSATIONS, TaskSet
 from turncredit.stages.mirror import mirror
@@ -197,6 +196,4 @@ def write_record(artifact: Path, record: Record) -> None:
 
 def read_record(store: Store, name: str) -> Record:
     with store.fetch(name, "record.json") as folder:
-        record: Record = json.loads((folder / "record.json").read_text())
-    check_format(store.uri(name), record.pop("format"), FORMAT)
-    return record
+        return read_stored(store.uri(f"{name}/record.json"), (folder / "record.json").read_bytes(), FORMAT)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from operator import index
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,14 +17,17 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, IncompleteReadError, NoCredentialsError
 
 from turncredit.errors import TurncreditError, one_line
+from turncredit.tracking.names import inside
 
 PART_BYTES = 16 * 2**20
 MAX_PARTS = 10_000
+LEAST_PART_BYTES, MAX_OBJECT_BYTES = 5 * 2**20, 5 * 2**40  # S3's own
 THREADS = 8
 PART_ATTEMPTS = 3
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_ALTERED = "it does not match the digest that was taken when it was written"
 _CAUSES = {
     "NoSuchBucket": "the bucket does not exist",
     "InvalidAccessKeyId": "the store does not know the key in AWS_ACCESS_KEY_ID",
@@ -42,6 +46,15 @@ class Blob:
     sha256: Sequence[str] = ()  # of each part
     etag: str = ""
     modified: datetime | None = None
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "Blob":
+        """From a commit marker, which decides how many requests a read makes."""
+        blob = cls(index(stored["size"]), index(stored["part_bytes"]), list(stored["sha256"]))
+        sized = 0 <= blob.size <= MAX_OBJECT_BYTES and blob.part_bytes >= LEAST_PART_BYTES
+        if not (sized and len(blob.sha256) == len(blob.parts)):
+            raise ValueError("a file's size, parts and digests do not agree")
+        return blob
 
     @property
     def parts(self) -> range:
@@ -132,10 +145,13 @@ class Bucket:
 
     def download(self, prefix: str, blobs: Mapping[str, Blob], folder: Path) -> None:
         for name in blobs:
-            if not (folder / name).resolve().is_relative_to(folder.resolve()):
-                raise TurncreditError(f"s3://{self.name}/{prefix}{name} would be written outside its folder")
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).touch()
+            path = folder / inside(name, f"s3://{self.name}/{prefix}")
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(b"")
+            except (OSError, ValueError) as error:  # a bucket can hold both `a` and `a/b`, and a folder cannot
+                fault = f"cannot be stored as a file: {one_line(error):.200}"
+                raise TurncreditError(f"s3://{self.name}/{prefix}{name:.200} {fault}") from None
         parts = [(prefix + name, blob, part, folder / name) for name, blob in blobs.items() for part in blob.parts]
         parallel(lambda each: self._download_part(*each), parts)
 
@@ -179,13 +195,15 @@ class Bucket:
                 try:
                     for chunk in body.iter_chunks(2**20):
                         digest.update(chunk)
+                        if file.tell() + len(chunk) > blob.size:
+                            raise TurncreditError(f"s3://{self.name}/{key}: {_ALTERED}")
                         file.write(chunk)
                 except (HTTPClientError, IncompleteReadError) as error:  # boto3 retries a request, but not its body
                     fault = one_line(error)
                     continue
             if not blob.sha256 or digest.hexdigest() == blob.sha256[part]:
                 return
-            fault = "it does not match the digest that was taken when it was written"
+            fault = _ALTERED
         raise TurncreditError(f"s3://{self.name}/{key}: {fault}")
 
     def _entries(self, prefix: str, **options: Any) -> Iterator[Any]:

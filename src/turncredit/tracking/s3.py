@@ -1,6 +1,5 @@
 """The store on S3. An artifact exists once its commit marker does, which lists each file's size and digests."""
 
-import json
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -8,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from turncredit.episodes.files import check_format
+from turncredit.episodes.files import read_stored, reading
 from turncredit.errors import TurncreditError
 from turncredit.tracking.bucket import Blob, Bucket, parallel, parse
 from turncredit.tracking.lease import lease
+from turncredit.tracking.names import inside
 from turncredit.tracking.store import to_json
 
 FORMAT = 1
@@ -36,12 +36,8 @@ def committed(bucket: Bucket, prefix: str) -> dict[str, Blob] | None:
     if (data := bucket.get(prefix + MARKER)) is None:
         return None
     where = f"s3://{bucket.name}/{prefix}{MARKER}"
-    try:
-        marker = json.loads(data)
-        check_format(where, marker["format"], FORMAT)
-        return {name: Blob(**blob) for name, blob in marker["files"].items()}
-    except (ValueError, LookupError, TypeError):
-        raise TurncreditError(f"{where} is damaged") from None
+    with reading(where):
+        return {inside(name, where): Blob.of(blob) for name, blob in read_stored(where, data, FORMAT)["files"].items()}
 
 
 class S3Store:
@@ -123,7 +119,7 @@ class S3Store:
             raise TurncreditError(f"another process has taken over this stage of {self.uri()}")
 
     def _key(self, name: str) -> str:
-        return f"{self._root}/{name}".strip("/")
+        return f"{self._root}/{inside(name, 'the store')}".strip("/")
 
 
 @dataclass(frozen=True)

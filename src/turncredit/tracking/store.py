@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from filelock import FileLock
 
 from turncredit.errors import TurncreditError
+from turncredit.tracking.names import inside
 
 
 class Store(Protocol):
@@ -67,18 +68,18 @@ class FolderStore:
     root: Path
 
     def uri(self, name: str = "") -> str:
-        return str(self.root / name)
+        return str(self._path(name))
 
     def has(self, name: str) -> bool:
-        return (self.root / name).is_dir()
+        return self._path(name).is_dir()
 
     def names(self, under: str) -> list[str]:
-        return sorted(f"{under}/{path.name}" for path in (self.root / under).glob("[!.]*"))
+        return sorted(f"{under}/{path.name}" for path in self._path(under).glob("[!.]*"))
 
     folders = names
 
     def fetch(self, name: str, *files: str) -> AbstractContextManager[Path]:
-        return nullcontext(self.root / name)
+        return nullcontext(self._path(name))
 
     @contextmanager
     def publish(self, name: str) -> Iterator[Path]:
@@ -88,20 +89,20 @@ class FolderStore:
             yield draft
             for path in [*draft.rglob("*"), draft]:
                 _sync(path)
-            draft.rename(self.root / name)
+            draft.rename(self._path(name))
             _sync(draft.parent)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
     def delete(self, name: str) -> None:
         if self.has(name):
-            shutil.rmtree((self.root / name).rename(self._draft(name)))
+            shutil.rmtree(self._path(name).rename(self._draft(name)))
 
     def read(self, file: str) -> bytes | None:
-        return (self.root / file).read_bytes() if (self.root / file).exists() else None
+        return self._path(file).read_bytes() if self._path(file).exists() else None
 
     def write(self, file: str, data: bytes | None) -> None:
-        path = self.root / file
+        path = self._path(file)
         if data is None:
             path.unlink(missing_ok=True)
             return
@@ -115,9 +116,12 @@ class FolderStore:
         """One lock for all names: stages in one folder share a machine, so they take turns."""
         return FileLock(self.root / ".stage.lock")
 
+    def _path(self, name: str) -> Path:
+        return self.root / inside(name, self.root)
+
     def _draft(self, name: str) -> Path:
         """A hidden name beside the artifact's. It is the same for its neighbours, so a killed save leaves no litter."""
-        draft = (self.root / name).with_name(".draft")
+        draft = self._path(name).with_name(".draft")
         shutil.rmtree(draft, ignore_errors=True)
         return draft
 
