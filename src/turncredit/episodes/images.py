@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 import PIL.Image
@@ -63,8 +64,8 @@ def _plain(image: Image) -> Image:
             picture = opened(image)
     except PIL.Image.DecompressionBombError:
         picture = None
-    if not picture or picture.width * picture.height > MAX_PIXELS:
-        raise ImageError(f"is over the limit of {MAX_PIXELS:,} pixels")
+    if not picture or prod(_padded(picture.size)) > MAX_PIXELS:
+        raise ImageError(f"is over the limit of {MAX_PIXELS:,} pixels, with any padding")
     picture.load()
     usual = picture.format in ("PNG", "JPEG", "MPO") and picture.mode == "RGB" and not picture.has_transparency_data
     if usual and picture.getexif().get(_ORIENTATION, 1) == 1 and _padded(picture.size) == picture.size:
