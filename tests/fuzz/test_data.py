@@ -174,6 +174,28 @@ def test_an_odd_value_in_a_benchmark_s_row_gives_a_task_or_is_refused_with_its_l
     sweep(lambda row: preset_tasks(name, save("t.jsonl", json.dumps(row))), PUBLISHED[name], naming="line 1")
 
 
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_benchmark_s_headings_may_be_in_capitals_and_its_values_padded(save, name):
+    row = PUBLISHED[name] | {"file_name": ""}
+    retyped = {key.replace("_", " ").upper(): f" {v} " if isinstance(v, str) else v for key, v in row.items()}
+    assert preset_tasks(name, save("t.jsonl", json.dumps(retyped))) == preset_tasks(
+        name, save("t.jsonl", json.dumps(row))
+    )
+
+
+def test_blanks_around_an_option_are_not_part_of_it_and_a_question_cannot_be_blank(save):
+    row = PUBLISHED["vstar"] | {"text": "Which?\r\n(A)\xa0red\r\n(B) blue \r\nAnswer."}
+    assert preset_tasks("vstar", save("t.jsonl", json.dumps(row)))[0].data["options"] == {"A": "red", "B": "blue"}
+    with pytest.raises(TurncreditError, match=r"line 1 is not a row of Gaia\.question"):
+        preset_tasks("gaia", save("t.jsonl", json.dumps(PUBLISHED["gaia"] | {"Question": " "})))
+
+
+def test_a_corpus_keeps_the_columns_that_are_headed_in_capitals(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("TURNCREDIT_CACHE", str(tmp_path))
+    found = Corpus.of(save("t.csv", f'Title,text,URL,Image\nPorts,A harbour,a.test,"{PICTURE}"'))
+    assert (found.document(1).title, found.document(1).url, found.has_images) == ("Ports", "a.test", True)
+
+
 def test_an_attachment_over_the_limit_is_refused(save, monkeypatch):
     monkeypatch.setattr(published, "MAX_BYTES", 10)
     with pytest.raises(TurncreditError, match=r"its attachment t\.jsonl is over the limit of 10 bytes"):
@@ -206,6 +228,11 @@ def test_a_damaged_image_is_refused_or_made_plain_for_good(kind, data):
     PIL.Image.new("RGB", (9, 5), "red").save(file := io.BytesIO(), kind)
     if image := read_or_refused(plain, Image(data.draw(edited(file.getvalue()))), "the scan", naming="the scan"):
         assert opened(image).mode == "RGB" and plain(image, "it") == image
+
+
+def test_a_sliver_that_padding_would_make_vast_is_refused():
+    with pytest.raises(TurncreditError, match="over the limit of 80,000,000 pixels"):
+        plain(encoded(PIL.Image.new("1", (70_000, 1))), "the scan")
 
 
 def test_an_odd_value_in_a_corpus_gives_a_document_or_is_refused_with_its_line(save, tmp_path, monkeypatch):

@@ -17,17 +17,20 @@ from pydantic import BaseModel, ConfigDict
 
 from turncredit.caches import cache_folder
 from turncredit.envs.columns import checked, named
-from turncredit.envs.pictures import take_images
+from turncredit.envs.headings import respelt
+from turncredit.envs.pictures import COLUMNS, take_images
 from turncredit.envs.rows import data_files, read_rows
 from turncredit.episodes.images import opened
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
 
-FORMAT = 1  # of the index
+FORMAT = 2  # of the index
 MOST_WORDS = 64  # of a query
 EXCERPT_CHARACTERS = 400
 SIDE, SCALE = 12, 1000  # a thumbnail's pixels, and its length as a vector
 LEAST_LIKENESS = 0.6  # a cosine
+_TEXT = ("text", "contents", "content")
+_COLUMNS = (*_TEXT, "title", "url", *COLUMNS)
 _TABLES = """
 CREATE VIRTUAL TABLE documents USING fts5(title, text, url UNINDEXED, tokenize = 'porter unicode61');
 CREATE TABLE thumbnails(document INTEGER, pixels BLOB);
@@ -36,7 +39,7 @@ CREATE TABLE thumbnails(document INTEGER, pixels BLOB);
 
 class _Row(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
-    text: str = named("text", "contents", "content")
+    text: str = named(*_TEXT)
     title: str | None = None
     url: str | None = None
 
@@ -120,7 +123,7 @@ def _thumbnail(picture: PIL.Image.Image) -> NDArray[np.int16]:
 def _build(path: Path, index: Path) -> None:
     partial, id = index.with_suffix(".partial"), 0
     partial.unlink(missing_ok=True)
-    rows = ((file.parent, where, row) for file in data_files(path) for where, row in read_rows(file))
+    rows = ((file.parent, where, respelt(row, _COLUMNS)) for file in data_files(path) for where, row in read_rows(file))
     with closing(sqlite3.connect(partial)) as database, database:
         database.executescript(f"PRAGMA journal_mode = OFF; {_TABLES}")
         for id, (folder, where, row) in enumerate(rows, 1):

@@ -12,6 +12,7 @@ from turncredit.envs.base import Environment
 from turncredit.envs.benchmarks.answers import AnswerJudge, multiple_choice, quasi_exact
 from turncredit.envs.benchmarks.published import BrowseComp, Gaia, HrBench, Published, VdrBench, VStar
 from turncredit.envs.columns import tasks_of
+from turncredit.envs.headings import respelt
 from turncredit.envs.prompted import Prompted
 from turncredit.envs.rows import Row, read_rows
 from turncredit.episodes.forest import Task
@@ -51,7 +52,7 @@ class Preset:
     def _rows(self, file: Path) -> Iterator[tuple[str, Row]]:
         for where, published in read_rows(file):
             try:
-                row = self.shape.model_validate(published).row(file.parent)
+                row = self.shape.model_validate(respelt(published, self.shape.model_fields)).row(file.parent)
             except ValidationError as error:
                 raise TurncreditError(f"{where} is not a row of {refused(self.shape.__name__, error)}") from None
             except ValueError as error:

@@ -14,7 +14,6 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from turncredit.config import Text
-from turncredit.envs.columns import named
 from turncredit.envs.pictures import read_image
 from turncredit.envs.rows import Row
 from turncredit.episodes.images import MAX_BYTES, SUFFIXES
@@ -32,7 +31,7 @@ MOST_SHOWN_BYTES = 20_000  # of an attachment, in the prompt
 
 
 class Published(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     @abstractmethod
     def row(self, folder: Path) -> Row | None:
@@ -47,7 +46,7 @@ class VStar(Published):
     image: Any
 
     def row(self, folder: Path) -> Row:
-        options = dict(re.findall(r"^\(([A-Z])\) *(.+)", self.text, re.MULTILINE))
+        options = dict(re.findall(r"^\(([A-Z])\)[^\S\n]*+(.*\S)", self.text, re.MULTILINE))
         asked = _choices(self.text.partition("\n(A)")[0], options, self.label)
         return {"key": self.question_id, "stratum": self.category, **asked, **_pictured(self.image, folder)}
 
@@ -68,24 +67,24 @@ class HrBench(Published):
         options = {letter: text for letter in "ABCD" if (text := getattr(self, letter))}
         asked = _choices(self.question, options, self.answer)
         # The question is what its cycles share, in the 4K set and the 8K set alike.
-        facts = {"question": self.question.strip(), "cycle": self.cycle_category}
+        facts = {"question": self.question, "cycle": self.cycle_category}
         return {"key": self.index, "stratum": self.category, "image": self.image, **asked, **facts}
 
 
 class Gaia(Published):
     task_id: Text
-    question: str = named("Question", "question")
-    level: Text = named("Level", "level")
-    answer: Text = named("Final answer", "final_answer")
+    question: Text
+    level: Text
+    final_answer: Text
     file_name: str | None
 
     def row(self, folder: Path) -> Row | None:
         if self.task_id == "0-0-0-0-0":  # a placeholder
             return None
-        if self.answer == "?":
+        if self.final_answer == "?":
             raise ValueError("its answer is withheld, as in all of the test split; use 2023/validation")
         note, attached = _attachment(folder, self.file_name) if self.file_name else ("", {"attachment": "none"})
-        facts = {"answer": self.answer, "level": self.level, **attached}
+        facts = {"answer": self.final_answer, "level": self.level, **attached}
         prompt = _paragraphs(self.question, note, GAIA_FORMAT)
         return {"key": self.task_id, "stratum": f"level-{self.level}", "prompt": prompt, **facts}
 
