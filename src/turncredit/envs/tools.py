@@ -139,8 +139,8 @@ def misfit(call: Call, tools: Sequence[Schema]) -> str | None:
         return "the arguments are nested too deeply"
     except (OverflowError, ValueError):
         return "a number in the arguments is out of range"
-    except Unresolvable as error:
-        raise SchemaError(f"the schema of {call.name} refers to {error.ref!r:.80}, which is not in it") from None
+    except Unresolvable as missing:
+        raise SchemaError(f"the schema of {call.name} refers to {missing.ref!r:.80}, which is not in it") from None
     return error and ": ".join([*map(str, error.absolute_path), error.message[:200]])
 
 
