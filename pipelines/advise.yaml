@@ -1112,20 +1112,22 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown],\
           \ out: str = \"\", goal: str = \"train\") -> None:\n    \"\"\"The exit task.\
-          \ Marks an unfinished run as failed, and prunes the checkpoints that old\
-          \ failed runs left.\n\n    Args:\n        job: The pipeline run's id: pass\
+          \ Marks an unfinished run as failed, and deletes old runs' checkpoints and\
+          \ expired episodes.\n\n    Args:\n        job: The pipeline run's id: pass\
           \ dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n        metrics: Whether the run succeeded.\n\
           \        summary: How the run ended.\n        out: The same as prepare was\
           \ given.\n        goal: The same as prepare was given.\n    \"\"\"\n   \
           \ from turncredit.kubeflow import pod\n\n    with pod.entered():\n     \
-          \   from turncredit.stages.conclude import conclude\n        from turncredit.tracking\
-          \ import links\n\n        record = conclude(pod.run_uri(out, job), job,\
-          \ goal)\n        if links.in_pod() and record.get(\"metrics\") == {\"succeeded\"\
-          : 0}:\n            from turncredit.kubeflow.launcher import remove_jobs\n\
-          \n            remove_jobs(pod.run_uri(out, job))\n        if not out.strip():\n\
-          \            from turncredit.stages.retention import prune_note\n\n    \
-          \        record[\"note\"] += prune_note(pod.runs_root())\n        pod.show(None,\
-          \ {\"conclude\": record}, metrics, summary)\n\n"
+          \   from turncredit.stages.conclude import conclude\n        from turncredit.stages.expiry\
+          \ import expiry_note\n        from turncredit.tracking import links\n\n\
+          \        record = conclude(pod.run_uri(out, job), job, goal)\n        if\
+          \ links.in_pod() and record.get(\"metrics\") == {\"succeeded\": 0}:\n  \
+          \          from turncredit.kubeflow.launcher import remove_jobs\n\n    \
+          \        remove_jobs(pod.run_uri(out, job))\n        record[\"note\"] +=\
+          \ expiry_note(pod.run_uri(out, job), every_run=not out.strip())\n      \
+          \  if not out.strip():\n            from turncredit.stages.retention import\
+          \ prune_note\n\n            record[\"note\"] += prune_note(pod.runs_root())\n\
+          \        pod.show(None, {\"conclude\": record}, metrics, summary)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuRequest: 0.25

@@ -683,12 +683,51 @@ components:
             maxRetryCount: 5
           taskInfo:
             name: grpo
+        package:
+          cachingOptions: {}
+          componentRef:
+            name: comp-package
+          dependentTasks:
+          - evaluate-2
+          inputs:
+            parameters:
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--gpu_image'']}}'
+              cpu_request:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--prepare-cpus'']}}'
+              cpus:
+                componentInputParameter: pipelinechannel--prepare-cpus
+              gpus:
+                runtimeValue:
+                  constant: '0'
+              memory:
+                componentInputParameter: pipelinechannel--memory
+              memory_request:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
+              pipelinechannel--gpu_image:
+                componentInputParameter: pipelinechannel--gpu_image
+              pipelinechannel--memory:
+                componentInputParameter: pipelinechannel--memory
+              pipelinechannel--prepare-cpus:
+                componentInputParameter: pipelinechannel--prepare-cpus
+              run:
+                componentInputParameter: pipelinechannel--prepare-run
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 2592000s
+            maxRetryCount: 5
+          taskInfo:
+            name: package
         promote:
           cachingOptions: {}
           componentRef:
             name: comp-promote
           dependentTasks:
-          - evaluate-2
+          - package
           inputs:
             parameters:
               base_image:
@@ -1501,6 +1540,38 @@ components:
           artifactType:
             schemaTitle: system.Markdown
             schemaVersion: 0.0.1
+  comp-package:
+    executorLabel: exec-package
+    inputDefinitions:
+      parameters:
+        cpus:
+          defaultValue: ''
+          description: The task's CPU request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        gpus:
+          defaultValue: ''
+          description: The task's GPU limit, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        memory:
+          defaultValue: ''
+          description: The task's memory request, if that is a parameter.
+          isOptional: true
+          parameterType: STRING
+        run:
+          description: The prepared run, after its final evaluation.
+          parameterType: STRING
+    outputDefinitions:
+      artifacts:
+        metrics:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+        summary:
+          artifactType:
+            schemaTitle: system.Markdown
+            schemaVersion: 0.0.1
   comp-prepare:
     executorLabel: exec-prepare
     inputDefinitions:
@@ -2156,20 +2227,22 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown],\
           \ out: str = \"\", goal: str = \"train\") -> None:\n    \"\"\"The exit task.\
-          \ Marks an unfinished run as failed, and prunes the checkpoints that old\
-          \ failed runs left.\n\n    Args:\n        job: The pipeline run's id: pass\
+          \ Marks an unfinished run as failed, and deletes old runs' checkpoints and\
+          \ expired episodes.\n\n    Args:\n        job: The pipeline run's id: pass\
           \ dsl.PIPELINE_JOB_ID_PLACEHOLDER.\n        metrics: Whether the run succeeded.\n\
           \        summary: How the run ended.\n        out: The same as prepare was\
           \ given.\n        goal: The same as prepare was given.\n    \"\"\"\n   \
           \ from turncredit.kubeflow import pod\n\n    with pod.entered():\n     \
-          \   from turncredit.stages.conclude import conclude\n        from turncredit.tracking\
-          \ import links\n\n        record = conclude(pod.run_uri(out, job), job,\
-          \ goal)\n        if links.in_pod() and record.get(\"metrics\") == {\"succeeded\"\
-          : 0}:\n            from turncredit.kubeflow.launcher import remove_jobs\n\
-          \n            remove_jobs(pod.run_uri(out, job))\n        if not out.strip():\n\
-          \            from turncredit.stages.retention import prune_note\n\n    \
-          \        record[\"note\"] += prune_note(pod.runs_root())\n        pod.show(None,\
-          \ {\"conclude\": record}, metrics, summary)\n\n"
+          \   from turncredit.stages.conclude import conclude\n        from turncredit.stages.expiry\
+          \ import expiry_note\n        from turncredit.tracking import links\n\n\
+          \        record = conclude(pod.run_uri(out, job), job, goal)\n        if\
+          \ links.in_pod() and record.get(\"metrics\") == {\"succeeded\": 0}:\n  \
+          \          from turncredit.kubeflow.launcher import remove_jobs\n\n    \
+          \        remove_jobs(pod.run_uri(out, job))\n        record[\"note\"] +=\
+          \ expiry_note(pod.run_uri(out, job), every_run=not out.strip())\n      \
+          \  if not out.strip():\n            from turncredit.stages.retention import\
+          \ prune_note\n\n            record[\"note\"] += prune_note(pod.runs_root())\n\
+          \        pod.show(None, {\"conclude\": record}, metrics, summary)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuRequest: 0.25
@@ -2377,6 +2450,46 @@ deploymentSpec:
             type: nvidia.com/gpu
           resourceCpuRequest: '{{$.inputs.parameters[''pipelinechannel--prepare-train_cpus'']}}'
           resourceMemoryRequest: '{{$.inputs.parameters[''pipelinechannel--prepare-train_memory'']}}'
+    exec-package:
+      container:
+        args:
+        - --executor_input
+        - '{{$}}'
+        - --function_to_execute
+        - package
+        command:
+        - sh
+        - -ec
+        - 'program_path=$(mktemp -d)
+
+
+          printf "%s" "$0" > "$program_path/ephemeral_component.py"
+
+          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+
+          '
+        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
+          \ *\n\ndef package(\n    run: str, metrics: Output[Metrics], summary: Output[Markdown],\
+          \ gpus: str = \"\", cpus: str = \"\", memory: str = \"\"\n) -> None:\n \
+          \   \"\"\"Merges the trained model into bf16, with what a server needs.\
+          \ It takes memory for the model, and no GPU.\n\n    Args:\n        run:\
+          \ The prepared run, after its final evaluation.\n        metrics: The model's\
+          \ size.\n        summary: What it holds.\n        gpus: The task's GPU limit,\
+          \ if that is a parameter.\n        cpus: The task's CPU request, if that\
+          \ is a parameter.\n        memory: The task's memory request, if that is\
+          \ a parameter.\n    \"\"\"\n    from turncredit.kubeflow import pod\n\n\
+          \    with pod.entered():\n        from turncredit.stages.package import\
+          \ package\n        from turncredit.stages.run import Run\n\n        opened\
+          \ = Run.open(run)\n        pod.show(opened, {\"package\": package(opened)},\
+          \ metrics, summary)\n\n"
+        image: '{{$.inputs.parameters[''pipelinechannel--gpu_image'']}}'
+        resources:
+          accelerator:
+            resourceCount: '0'
+            resourceType: nvidia.com/gpu
+            type: nvidia.com/gpu
+          resourceCpuRequest: '{{$.inputs.parameters[''pipelinechannel--prepare-cpus'']}}'
+          resourceMemoryRequest: '{{$.inputs.parameters[''pipelinechannel--memory'']}}'
     exec-prepare:
       container:
         args:
@@ -3197,6 +3310,45 @@ platforms:
           tolerations:
           - tolerationJson:
               componentInputParameter: pipelinechannel--prepare-train_tolerations
+        exec-package:
+          configMapAsVolume:
+          - configMapName: turncredit-settings
+            configMapNameParameter:
+              runtimeValue:
+                constant: turncredit-settings
+            mountPath: /etc/turncredit/settings
+            optional: true
+          emptyDirMounts:
+          - mountPath: /cache
+            volumeName: model-cache
+          - medium: Memory
+            mountPath: /dev/shm
+            sizeLimit: 16Gi
+            volumeName: shm
+          nodeSelector:
+            nodeSelectorJson:
+              componentInputParameter: pipelinechannel--prepare-selector
+          podMetadata:
+            annotations:
+              cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+            labels:
+              app.kubernetes.io/name: turncredit
+          secretAsVolume:
+          - mountPath: /etc/turncredit/credentials
+            optional: true
+            secretName: turncredit-credentials
+            secretNameParameter:
+              runtimeValue:
+                constant: turncredit-credentials
+          - mountPath: /etc/turncredit/tools
+            optional: true
+            secretNameParameter:
+              componentInputParameter: pipelinechannel--secret
+          securityContext:
+            runAsNonRoot: true
+          tolerations:
+          - tolerationJson:
+              componentInputParameter: pipelinechannel--prepare-tolerations
         exec-prepare:
           configMapAsVolume:
           - configMapName: turncredit-settings

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 from os.path import expanduser, isfile
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, model_validator
@@ -53,16 +53,42 @@ class JudgeConfig(Section):
     request: dict[str, JsonValue] = {}
 
 
+class UserConfig(Section):
+    script: Text | None = None
+    url: Url | None = None
+    model: Text | None = None
+    persona: Text = "Write briefly, as people do. Give a detail from your goal only when you are asked for it."
+    stop: Text = "[DONE]"
+    max_turns: Count = 4
+    request: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _one_voice(self) -> Self:
+        if bool(self.script) == bool(self.url) or bool(self.url) != bool(self.model):
+            raise ValueError("should have either a script, or a url and a model")
+        return self
+
+
+class TranscriptsConfig(Section):
+    success: list[JsonValue] = [True, 1]
+    start: Literal["first", "every"] = "first"
+    own_tools: bool = False
+    max_rejected_share: Share = 0.1
+
+
 class EnvConfig(Section):
     name: Text
     data: Text | None = None
     benchmark: Text | None = None
+    transcripts: TranscriptsConfig | None = None
     columns: dict[Text, Text] = {}
     only: dict[Text, list[JsonValue]] = {}
     split_by: Text | None = None
     reward: Text | None = None
     score: Text | None = None
     judge: JudgeConfig | None = None
+    user: UserConfig | None = None
+    redact: Text | None = None
     calls_per_second: Positive | None = None
     code: dict[str, str] = {}  # the text of each .py file that the config names, so that it travels with the run
     options: dict[str, JsonValue] = {}
@@ -235,6 +261,7 @@ class MlflowConfig(Section):
     experiment: Text = "turncredit"
     model_name: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "turncredit"
     alias: Annotated[str, Field(pattern=r"^[\w-]+$"), BeforeValidator(_not_reserved)] = "champion"
+    approval: bool = False
     traces: bool | list[Text] = False
 
 
@@ -260,6 +287,7 @@ class Config(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     resume_from: Text | None = None
+    retention_days: Positive | None = None
     lora: LoraConfig | None = None
     vision: VisionConfig = VisionConfig()
     screen: ScreenConfig = ScreenConfig()
@@ -282,6 +310,11 @@ class Config(Section):
         return self.model.startswith("models:/")
 
     @property
+    def imitates_conversations(self) -> bool:
+        """Whether the warm start learns from recordings, and not from the environment's demonstrations."""
+        return bool(self.sft.data or (self.env.transcripts and self.sft.steps))
+
+    @property
     def first_batch(self) -> RolloutConfig:
         """ToolAnchor's is a search for failures, so it has one episode of each of many tasks."""
         shape = {"tasks": self.anchor.tasks, "group_size": 1} if self.method == "toolanchor" else {}
@@ -291,7 +324,7 @@ class Config(Section):
         """A guard set is played in the run's own environment, unless it names another."""
         guard = self.guards[name]
         own = guard.env in (None, self.env.name)
-        shared = self.env.model_dump(include={"timeout_seconds", "retries", "calls_per_second", "code"})
+        shared = self.env.model_dump(include={"timeout_seconds", "retries", "calls_per_second", "code", "redact"})
         env = self.env if own else EnvConfig(name=guard.env or "", **shared)
         given = guard.model_dump(include={"options", "columns", "benchmark"}, exclude_none=True)
         return env.model_copy(update=given | {"data": guard.data, "only": {}})

@@ -1,4 +1,4 @@
-"""Credentials live in environment variables, and are taken out of any text that leaves the process."""
+"""Takes credentials out of any text that leaves the process, and in a Pod, what is quoted from an episode."""
 
 import os
 import re
@@ -13,6 +13,7 @@ _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s]+)@")
 # A shorter value would match ordinary words.
 SHORTEST = 8
 _MOUNTED = "TURNCREDIT_MOUNTED_NAMES"  # a variable, so that the processes which a stage starts know them too
+_WITHHOLDING = "TURNCREDIT_WITHHOLD_QUOTES"
 
 
 def export(folder: Path, secret: bool) -> None:
@@ -38,6 +39,21 @@ def scrub(text: str) -> str:
     return without_passwords(text)
 
 
+def quoted(text: object) -> str:
+    """Marks words of a task's, a tool's or a model's inside a message of ours."""
+    return f"<<{' '.join(str(text).replace('>>', '> >').split())}>>"
+
+
+def withhold_quotes() -> None:
+    """A Pod's log and Kubeflow's pages lie outside the run's store."""
+    os.environ[_WITHHOLDING] = "1"
+
+
+def shown(text: str) -> str:
+    text = scrub(text)
+    return re.sub(r"<<.*?(>>|$)", "(see the run's store)", text, flags=re.M) if _WITHHOLDING in os.environ else text
+
+
 def without_passwords(text: str) -> str:
     """For names and addresses that are read back, which a secret that happens to match must not break."""
     return _URL_PASSWORD.sub(r"\1***@", text)
@@ -52,7 +68,7 @@ class _Scrubbed:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        self._stream.write(scrub(text))
+        self._stream.write(shown(text))
         return len(text)
 
     def __getattr__(self, name: str) -> Any:

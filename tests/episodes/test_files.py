@@ -11,7 +11,7 @@ import tiny
 from scripted import call, play, rollout
 from toy_envs import Notebook
 from turncredit.episodes.files import read_forest, write_forest
-from turncredit.episodes.forest import Forest, Fork, Message
+from turncredit.episodes.forest import Call, Episode, Forest, Fork, Group, Message, Task
 from turncredit.errors import TurncreditError
 
 
@@ -49,8 +49,9 @@ def test_an_image_is_stored_once_however_many_tasks_and_groups_hold_it(forest, t
     assert [each.task for each in read_forest(tmp_path / "forest").groups] == [each.task for each in forest.groups]
 
 
-def test_format_2_still_opens_with_each_group_s_own_images(tmp_path):
-    (tmp_path / "forest").write_bytes(gzip.compress(Path(__file__).with_name("forest-2.jsonl").read_bytes()))
+@pytest.mark.parametrize("number", [2, 3])
+def test_earlier_formats_still_open_with_each_group_s_own_images(tmp_path, number):
+    (tmp_path / "forest").write_bytes(gzip.compress(Path(__file__).with_name(f"forest-{number}.jsonl").read_bytes()))
     groups = read_forest(tmp_path / "forest").groups
     assert [each.opening[0].images[0].data for each in groups] == [b"first", b"second"]
     assert [each.episodes[0].metrics for each in groups] == [{"m": 1.0}] * 2 and groups[1].episodes[0].turns[0].calls[
@@ -87,3 +88,10 @@ def test_format_1_still_opens(tmp_path):
     assert (group.task.key, group.episodes[0].reward, first.calls[0].arguments) == ("a", 1.0, {"text": "x"})
     assert second.path() == [1, 2, 3, 4, 5, 6, 7]
     assert second.images == first.observations[0].images != ()
+
+
+def test_a_recorded_prefix_keeps_its_calls(tmp_path):
+    opening = [Message("user", "Hi."), Message("assistant", "", calls=[Call("add", {"a": 1})]), Message("tool", "2")]
+    write_forest(Forest([Group(Task("a"), opening, episodes=[Episode([], excused=True)])]), tmp_path / "forest")
+    (group,) = read_forest(tmp_path / "forest").groups
+    assert group.opening == opening and group.episodes[0].excused

@@ -18,7 +18,7 @@ from turncredit.kubeflow.site import Site
 ROOT = Path(__file__).parents[2]
 OWN_STAGES = {"grpo": [], "turnsight": ["score"], "tcpo": ["score"], "critical-state": ["diagnose"]}
 OWN_STAGES |= {"taco": ["score"], "toolanchor": ["audit", "verify", "sft"]}
-GPU_STAGES = {"screen", "sft", "rollout-shard", "evaluate-shard", "grpo"}
+GPU_STAGES = {"screen", "sft", "rollout-shard", "evaluate-shard", "grpo", "package"}
 COMPILE = """
 import sys
 import tomllib
@@ -112,7 +112,7 @@ def test_the_config_and_every_resource_travel_as_text(spec):
             source = task["inputs"]["parameters"][name]["componentInputParameter"]
             assert dag["inputDefinitions"]["parameters"][source]["parameterType"] == "STRING"
             checked += 1
-    assert checked == 21 + 3 * len(spec.own)
+    assert checked == 23 + 3 * len(spec.own)
 
 
 def test_gpu_stages_have_what_a_gpu_node_needs_and_cpu_stages_hold_no_gpu(spec):

@@ -34,7 +34,7 @@ def test_each_conclusive_challenger_of_a_champion_takes_one_place(tmp_path, monk
     def contend(challenger, won=0, errors=0):
         outcomes = ([1.0] * won + [0.0] * (40 - won - errors) + [None] * errors, [0.0] * 40)
         pair = ({"metrics": {"n": 40, "errors": o.count(None)}, "outcomes": dict(enumerate(o))} for o in outcomes)
-        config = SimpleNamespace(guards={}, mlflow=SimpleNamespace(alias="champion"))
+        config = SimpleNamespace(guards={}, mlflow=SimpleNamespace(alias="champion", approval=False))
         holder = str(registry.find_version(client, "agent", "champion").version)
         run = SimpleNamespace(tracker=SimpleNamespace(client=client), config=config, champion_version=holder)
         judged = _contend(run, challenger, *pair)

@@ -113,11 +113,11 @@ def _history(group: Group, turns: Sequence[Turn], new_tools: Sequence[str]) -> d
     offered = [tool["function"] for tool in group.tools]
     new = [tool["name"] for tool in offered if tool["name"] in new_tools]
     tools = {"tools": offered} | ({"new_tools": new} if new else {})
-    return tools | {"opening": [{each.role: each.text} for each in group.opening], "rounds": _rounds(turns)}
+    return tools | {"opening": [each.record for each in group.opening], "rounds": _rounds(turns)}
 
 
 def _rounds(turns: Sequence[Turn]) -> list[dict[str, Any]]:
     return [
-        {"round": number, "reply": turn.text, "then": [{each.role: each.text} for each in turn.observations]}
+        {"round": number, "reply": turn.text, "then": [each.record for each in turn.observations]}
         for number, turn in enumerate(turns, 1)
     ]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from turncredit.cli import choosing, cluster, reporting, running, scoring
+from turncredit.cli import choosing, cluster, registry, reporting, running, scoring
 from turncredit.errors import TurncreditError, one_line
 
 Parser = argparse.ArgumentParser
@@ -112,11 +112,22 @@ def _parser() -> Parser:
     add("--cron", required=True, help="five fields, such as '0 3 * * mon', in the cluster's time zone; or @weekly")
     add("--skip-unchanged", action="store_true", help="skip a run whose data, config and code were tried before")
     add("--replace", action="store_true", help="take the place of a recurring run with this name")
-    add = command("lineage", running.lineage_command, "show where a registered model came from")
+    add = command("lineage", registry.lineage_command, "show where a registered model came from", _registry_options)
     add("model", metavar="MODEL", help="models:/NAME@ALIAS or models:/NAME/VERSION")
-    add("--tracking-uri", metavar="URI", help="MLflow's (default: MLFLOW_TRACKING_URI)")
     add("--json", action="store_true", help="print it as JSON")
+    add = command("approve", registry.approve_command, "give the alias to a model that waits for it", _registry_options)
+    add("model", metavar="MODEL", help="models:/NAME/VERSION")
+    add = command("rollback", registry.rollback_command, "give the alias back to its last holder", _registry_options)
+    add("model", metavar="MODEL", help="models:/NAME@ALIAS, or NAME for its champion")
+    add("--to", type=int, metavar="VERSION", help="another version than that")
+    add = command("expire", registry.expire_command, "delete the tasks and episodes of runs that are past retention")
+    add("runs", metavar="RUNS", help="a run, or the folder or s3:// prefix that holds runs")
+    add("--days", type=float, help="in place of each run's retention_days; this machine's caches are then cleared too")
     return parser
+
+
+def _registry_options(parser: Parser) -> None:
+    parser.add_argument("--tracking-uri", metavar="URI", help="MLflow's (default: MLFLOW_TRACKING_URI)")
 
 
 def _config_options(parser: Parser) -> None:

@@ -1,6 +1,5 @@
 """The commands that set up, check and run a config here, and trace a model."""
 
-import json
 import os
 import shlex
 import sys
@@ -69,13 +68,3 @@ def doctor_command(options: Options) -> int:
         print(*diagnosis.lines, sep="\n")
         failed |= not diagnosis.fits
     return int(failed)
-
-
-def lineage_command(options: Options) -> None:
-    from turncredit.tracking.lineage import chain, describe
-    from turncredit.tracking.tracker import existing, reaching
-
-    client = existing(options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"))
-    with reaching(client):
-        links = chain(client, options.model)
-    print(json.dumps(links, indent=2) if options.json else "\n".join(describe(links)))

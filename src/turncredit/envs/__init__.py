@@ -3,7 +3,7 @@
 from turncredit.envs.attempt import Attempt, Step, exact
 from turncredit.envs.base import Environment, Outcome, Reasoned, Result
 from turncredit.envs.outages import Unavailable
-from turncredit.envs.prompted import Prompted, State
+from turncredit.envs.prompted import Prompted, State, prompt_of
 from turncredit.envs.tools import ToolError, tool
 from turncredit.episodes.forest import Call, Image, Message, Task
 
@@ -45,5 +45,6 @@ __all__ = [
     "ToolError",
     "Unavailable",
     "exact",
+    "prompt_of",
     "tool",
 ]

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -32,6 +32,7 @@ class Attempt:
     steps: Sequence[Step]
     env: Environment
     outcome: Outcome | None = None  # the environment's own, if it has one and the episode is over
+    user_state: dict[str, Any] = field(default_factory=dict)  # a scripted user's own, copied at each fork
 
     @property
     def answer(self) -> str:

@@ -1,7 +1,7 @@
 """Turns rows into tasks: maps their columns, finds their keys, and checks their fields."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from turncredit.envs.pictures import COLUMNS, take_images
-from turncredit.envs.rows import Row, data_files, read_rows
+from turncredit.envs.rows import Reject, Row, data_files, read_rows, refuse
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
@@ -23,6 +23,7 @@ class Fields(BaseModel):
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
     has_images: ClassVar[bool] = False  # whether a row's images go to `Task.images`
+    optional: ClassVar[tuple[str, ...]] = ()  # fields whose column a row may lack
 
 
 def named(*names: str, **options: Any) -> Any:
@@ -34,20 +35,28 @@ def content_key(task: Task) -> str:
     return digest(task.content)[:20]
 
 
-def read_tasks(path: Path, columns: Mapping[str, str] = {}, model: type[BaseModel] | None = None) -> Iterator[Task]:
-    """`columns` gives, for a field, the column that holds it."""
+def read_tasks(
+    path: Path, columns: Mapping[str, str] = {}, model: type[BaseModel] | None = None, reject: Reject = refuse
+) -> Iterator[Task]:
+    """`columns` gives, for a field, the column that holds it. `reject` is told of each row that cannot be used."""
     for file in data_files(path):
-        yield from tasks_of(read_rows(file), file.parent, columns, model)
+        yield from tasks_of(read_rows(file, reject), file.parent, columns, model, reject)
 
 
 def tasks_of(
-    rows: Iterable[tuple[str, Row]], folder: Path, columns: Mapping[str, str], model: type[BaseModel] | None
+    rows: Iterable[tuple[str, Row]],
+    folder: Path,
+    columns: Mapping[str, str],
+    model: type[BaseModel] | None,
+    reject: Reject = refuse,
 ) -> Iterator[Task]:
     """One file's. If it has no keys, its tasks are named by content."""
-    pictured = COLUMNS if getattr(model, "has_images", False) else ()
+    pictured, optional = COLUMNS if getattr(model, "has_images", False) else (), getattr(model, "optional", ())
     known, keyed = {"key", *pictured, *(("stratum", "answer", *_names(model)) if model else ())}, None
-    for where, row in rows:
-        row = _mapped(row, columns, where) if columns else row
+
+    def task_of(where: str, row: Row) -> Task:
+        nonlocal keyed
+        row = _mapped(row, columns, optional, where) if columns else row
         for name in [name for name in row if name not in known and name.lower() in known and name.lower() not in row]:
             row[name.lower()] = row.pop(name)
         keyed = "key" in row if keyed is None else keyed
@@ -62,7 +71,13 @@ def tasks_of(
         for name in ("key", "stratum", *(columns.get(field, "") for field in ("key", *pictured))):
             data.pop(name, None)
         task = Task(str(key), data, "" if stratum is None else str(stratum), where, images)
-        yield task if keyed else replace(task, key=content_key(task))
+        return task if keyed else replace(task, key=content_key(task))
+
+    for where, row in rows:
+        try:
+            yield task_of(where, row)
+        except TurncreditError as error:
+            reject(str(error))
 
 
 def _names(model: type[BaseModel]) -> Iterator[str]:
@@ -70,14 +85,14 @@ def _names(model: type[BaseModel]) -> Iterator[str]:
         yield from map(str, getattr(field.validation_alias, "choices", [name]))
 
 
-def _mapped(row: Row, columns: Mapping[str, str], where: str) -> Row:
+def _mapped(row: Row, columns: Mapping[str, str], optional: Container[str], where: str) -> Row:
     mapped = {}
     for field, column in columns.items():
         value: Any = row
         for part in [column] if column in row else column.split("."):
-            if not (isinstance(value, dict) and part in value):
+            if not (isinstance(value, dict) and part in value) and field not in optional:
                 raise TurncreditError(f"{where} has no {column!r} to use as {field}; it has {', '.join(row):.200}")
-            value = value[part]
+            value = value.get(part) if isinstance(value, dict) else None
         mapped[field] = value
     return row | mapped
 

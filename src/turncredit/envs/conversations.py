@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
@@ -86,6 +86,7 @@ class _Entry(Said):
     tool_calls: list[_ToolCall] | None = None
     tool_call_id: str | None = None
     function_call: None = None  # the old form, whose calls would otherwise go unread
+    refusal: Annotated[str | None, Field(exclude_if=lambda text: not text)] = None
     weight: Literal[0, 1] | None = None
     _pictures: tuple[Image, ...] = ()
 
@@ -100,10 +101,14 @@ class Shown:
     observations: list[Message]
     trained: bool
 
+    @property
+    def messages(self) -> list[Message]:
+        return [Message("assistant", self.text, calls=tuple(self.calls)), *self.observations]
 
-class Conversation(Fields):
+
+class Recording(Fields):
     has_images = True
-    messages: Annotated[list[_Entry], FromJson] = Field(min_length=2)
+    messages: Annotated[list[_Entry], FromJson] = Field(min_length=1)
     tools: Annotated[list[Schema] | None, FromJson, BeforeValidator(lambda value: None if value == "" else value)] = (
         None
     )
@@ -117,34 +122,38 @@ class Conversation(Fields):
         return self
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
-        if not self.opening:
-            raise ValueError("it must open with a system or user message")
-        if not any(reply.trained for reply in list(self.replies())):
-            raise ValueError("it has no assistant message to learn from")
+    def _wrap_tools(self) -> Self:
         self.tools = self.tools and wrapped(self.tools)
         return self
 
     @property
     def opening(self) -> list[Message]:
-        return list(self._heard(0, []))
+        """A greeting that comes before anything else is part of it, since it has no prompt to be learned after."""
+        return list(self._heard(0, [])) or next(self._replies()).messages
 
     def replies(self) -> Iterator[Shown]:
+        return islice(self._replies(), self.messages[0].role == "assistant", None)
+
+    def history(self, replies: Sequence[Shown]) -> list[Message]:
+        return [*self.opening, *(message for reply in replies for message in reply.messages)]
+
+    def _replies(self) -> Iterator[Shown]:
         for place, entry in enumerate(self.messages):
             if entry.role == "assistant":
                 asked = entry.tool_calls or []
                 if entry.images:
                     raise ValueError(f"message {place + 1} is the assistant's, and holds an image")
-                if not (asked or entry.content.strip() or entry.weight == 0):
+                text = entry.content or entry.refusal or ""
+                if not (asked or text.strip() or entry.weight == 0):
                     raise ValueError(f"message {place + 1} has neither content nor tool_calls")
                 calls = [Call(each.function.name, each.function.arguments) for each in asked]
                 heard = list(self._heard(place + 1, asked))
-                yield Shown(entry.content, entry.reasoning_content, calls, heard, entry.weight != 0)
+                yield Shown(text, entry.reasoning_content, calls, heard, entry.weight != 0)
 
     def _heard(self, start: int, calls: Sequence[_ToolCall]) -> Iterator[Message]:
         """Up to the next reply. Results are put in the order of their calls."""
-        rest = self.messages[start:]
-        heard = rest[: next((place for place, entry in enumerate(rest) if entry.role == "assistant"), None)]
+        rest = range(start, len(self.messages))
+        heard = list(takewhile(lambda entry: entry.role != "assistant", map(self.messages.__getitem__, rest)))
         results = [entry for entry in heard if entry.role == "tool"]
         if len(results) != len(calls) and (rest or results):  # a conversation may end on its calls
             raise ValueError(f"message {max(start, 1)} makes {len(calls)} calls, and {len(results)} results follow")
@@ -158,3 +167,11 @@ class Conversation(Fields):
         )
         for entry in (entry for entry in heard if entry.role != "tool"):
             yield Message("user" if entry.role == "user" else "system", entry.content, entry._pictures)
+
+
+class Conversation(Recording):
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if not (self.opening and any(reply.trained for reply in list(self.replies()))):
+            raise ValueError("it has no assistant message to learn from")
+        return self

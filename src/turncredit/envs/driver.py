@@ -14,17 +14,21 @@ from typing import Any
 from turncredit.deadline import within
 from turncredit.envs.attempt import Attempt, Scorer, Step
 from turncredit.envs.base import Environment, Outcome, Result
-from turncredit.envs.outages import EnvironmentFailure, is_outage, is_safe_to_retry
+from turncredit.envs.outages import EnvironmentFailure, UserFailure, is_outage, is_safe_to_retry
 from turncredit.envs.pace import Pace
+from turncredit.envs.prompted import Prompted
+from turncredit.envs.redaction import Redaction
 from turncredit.envs.tools import ToolError, check_schemas
+from turncredit.envs.users import User
 from turncredit.envs.worker import Worker
 from turncredit.episodes.forest import CANDIDATE, Call, Image, Message, Task
 from turncredit.episodes.images import ImageError, plain
-from turncredit.errors import one_line
+from turncredit.errors import TurncreditError, one_line
 from turncredit.sandbox import SandboxError
 
 FIRST_RETRY_SECONDS = 0.5
-_SCORERS = ("env.reward", "env.score")
+_USER = "the simulated user"
+_OUTSIDERS = ("env.reward", "env.score", _USER)  # which may wait, whatever the environment does
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Driver:
     reward: Scorer | None = None  # these two take the place of the environment's own
     score: Scorer | None = None
     pace: Pace | None = None
+    user: User | None = None
+    redaction: Redaction | None = None
     candidates: bool = False  # whether to ask the environment for its candidate turns and their labels
 
     @property
@@ -87,6 +93,8 @@ class Instance:
         opening = await self.run("start", env.start)
         if not (isinstance(opening, Sequence) and opening and all(isinstance(each, Message) for each in opening)):
             raise EnvironmentFailure("start must return a list of Message objects")
+        if type(env).start is not Prompted.start:  # whose messages are the task's, redacted when it was read
+            opening = self._redacted(opening)
         self.attempt = replace(self.attempt, opening=tuple(self._said(each, "start") for each in opening))
         return list(self.attempt.opening), tools
 
@@ -105,8 +113,11 @@ class Instance:
         with suppress(EnvironmentFailure):  # the episode has its result, or a failure of its own
             await self.run("close_episode", self.env.close_episode)
 
-    async def step(self, calls: Sequence[Call], answer: str) -> list[Message]:
-        """Plays one reply. Calls run in the order written. No messages back means that the user has left."""
+    async def step(self, calls: Sequence[Call], answer: str, before: Sequence[Message] | None = None) -> list[Message]:
+        """Plays one reply. Calls run in the order written. No messages back means that the user has left.
+
+        In a replay, `before` is what was heard the first time. A model that plays the user would not say it again.
+        """
         if calls:
             heard = [await self._call(call) for call in calls]
             if self.env.provides("end_turn"):
@@ -117,7 +128,11 @@ class Instance:
                 raise EnvironmentFailure(f"respond must return text, a Message or None, not {type(message).__name__}")
             heard = [] if message is None else [Message("user", message) if isinstance(message, str) else message]
             heard = [self._said(each, "respond") for each in heard]
-        self.attempt = replace(self.attempt, steps=(*self.attempt.steps, Step(answer, calls, heard)))
+        heard, earlier, user = self._redacted(heard), self.attempt.steps, self._driver.user
+        if user and not (calls or heard or self.env.done):
+            asked = replace(self.attempt, steps=(*earlier, Step(answer, calls, [])))
+            heard = await self._hear(user, asked) if before is None or user.script else list(before)
+        self.attempt = replace(self.attempt, steps=(*earlier, Step(answer, calls, heard)))
         return heard
 
     async def score(self) -> float | None:
@@ -172,7 +187,22 @@ class Instance:
 
     async def _forked(self, attempt: Attempt) -> Attempt:
         env = await self.run("fork", attempt.env.fork)
-        return replace(attempt, env=env, task=getattr(env, "task", attempt.task))
+        task = getattr(env, "task", attempt.task)
+        return replace(attempt, env=env, task=task, user_state=copy.deepcopy(attempt.user_state))
+
+    async def _hear(self, user: User, attempt: Attempt) -> list[Message]:
+        if user.has_left(attempt):
+            return []
+        try:
+            said = user.heard(await self.run(_USER, lambda: user.speak(attempt)))
+        except EnvironmentFailure as failure:
+            raise UserFailure(str(failure)) from failure
+        except TurncreditError as error:
+            raise UserFailure(f"{_USER} failed: {error}") from error
+        return [] if said is None else [Message("user", said)]
+
+    def _redacted(self, messages: Sequence[Message]) -> list[Message]:
+        return list(map(redaction.message, messages) if (redaction := self._driver.redaction) else messages)
 
     def _said(self, message: Message, step: str) -> Message:
         try:
@@ -204,8 +234,9 @@ class Instance:
             return Message("tool", f"Error: {refusal}", name=call.name)
         except Exception as error:
             # The model's arguments may be the cause, so the episode keeps its place in the group.
-            call.failure = one_line(error)
-            return Message("tool", f"Error: {call.failure}", name=call.name)
+            fault, redaction = one_line(error), self._driver.redaction
+            call.failure = redaction.text(fault) if redaction else fault
+            return Message("tool", f"Error: {fault}", name=call.name)
 
     async def _retrying(self, what: str, step: Callable[[], Any], pace: Pace | None = None) -> Any:
         """Each try first waits for its turn, off the clock."""
@@ -213,7 +244,7 @@ class Instance:
         while True:
             if pace:
                 await pace.wait()
-            if self._driver.environment._never_waits and what not in _SCORERS:
+            if self._driver.environment._never_waits and what not in _OUTSIDERS:
                 return step()
             limit = asyncio.timeout(self._driver.timeout_seconds)
             try:

@@ -9,6 +9,7 @@ from turncredit.config import JudgeConfig
 from turncredit.endpoint import Endpoint
 from turncredit.envs.attempt import Attempt
 from turncredit.envs.base import Outcome
+from turncredit.episodes.forest import Message
 from turncredit.errors import TurncreditError
 
 KEY_VARIABLE = "TURNCREDIT_JUDGE_KEY"
@@ -44,10 +45,8 @@ class Judge:
 
 
 def _record(attempt: Attempt) -> dict[str, Any]:
-    conversation: list[dict[str, Any]] = [{message.role: message.text} for message in attempt.opening]
+    said = list(attempt.opening)
     for step in attempt.steps:
-        calls = [{"name": call.name, "arguments": call.arguments} for call in step.calls]
-        conversation.append({"assistant": step.text} | ({"calls": calls} if calls else {}))
-        conversation += [{message.role: message.text} for message in step.observations]
-    reference = attempt.task.data.get("answer")
-    return {"conversation": conversation} | ({} if reference is None else {"reference_answer": reference})
+        said += [Message("assistant", step.text, calls=tuple(step.calls)), *step.observations]
+    known = {"reference_answer": attempt.task.data.get("answer"), "user_goal": attempt.task.data.get("goal")}
+    return {"conversation": [each.record for each in said]} | {k: v for k, v in known.items() if v is not None}

@@ -7,6 +7,10 @@ class EnvironmentFailure(Exception):
     """The episode cannot go on or be scored, and the model is not to blame."""
 
 
+class UserFailure(EnvironmentFailure):
+    """A simulated user could not reply."""
+
+
 class Unavailable(Exception):
     """A service did nothing, through no fault of the model. The call is retried, then the episode is left out."""
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, field_validator
 
 from turncredit.envs.base import Environment
 from turncredit.envs.columns import Fields, named
-from turncredit.envs.conversations import Said, deal_images
+from turncredit.envs.conversations import Said, deal_images, read_calls
 from turncredit.episodes.forest import PLACE, Message, Task
 
 
@@ -42,7 +43,20 @@ def prompt_of(task: Task) -> list[Message]:
     prompt = task.data["prompt"]
     said: list[Any] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     dealt = deal_images([each["role"] for each in said], [each.get("images", 0) for each in said], task.images)
-    return [Message(each["role"], each["content"], images) for each, images in zip(said, dealt, strict=True)]
+    return [
+        Message(each["role"], each["content"], images, each.get("name", ""), tuple(read_calls(each.get("calls", []))))
+        for each, images in zip(said, dealt, strict=True)
+    ]
+
+
+def stored_prompt(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    """What `prompt_of` reads, for a task that holds the messages' images."""
+
+    def stored(message: Message) -> dict[str, Any]:
+        extras = {"images": len(message.images), "name": message.name, "calls": [c.record for c in message.calls]}
+        return {"role": message.role, "content": message.text} | {k: v for k, v in extras.items() if v}
+
+    return list(map(stored, messages))
 
 
 class Prompted(Environment):

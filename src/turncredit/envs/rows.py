@@ -6,10 +6,10 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NoReturn, TextIO
 
 from turncredit.episodes.images import SUFFIXES
 from turncredit.episodes.nesting import ShallowDecoder
@@ -17,9 +17,10 @@ from turncredit.errors import TurncreditError, one_line
 
 MAX_ROW_CHARACTERS = 256_000_000  # a contest problem's tests can take a hundred million
 _CHUNK, _BATCH_BYTES = 2**16, 2**24
-_SPACE = re.compile(r"\s*")
+_SPACE, _UNDECODED = re.compile(r"\s*"), re.compile("[\udc80-\udcff]")
 Row = dict[str, Any]
-Rows = Iterator[tuple[str, Any]]
+Rows = Iterator[tuple[str, Any]]  # a row that cannot be read, but can be passed over, stands as its error
+Reject = Callable[[str], None]
 
 
 def data_files(path: Path) -> Iterator[Path]:
@@ -31,11 +32,20 @@ def data_files(path: Path) -> Iterator[Path]:
             yield from data_files(each)
 
 
-def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
-    for where, row in _read(path):
-        if not isinstance(row, dict):
-            raise TurncreditError(f"{where} must be an object, as in {{...}}")
-        yield where, row
+def refuse(fault: str) -> NoReturn:
+    raise TurncreditError(fault) from None
+
+
+def read_rows(path: Path, reject: Reject = refuse) -> Iterator[tuple[str, Row]]:
+    """If `reject` returns, reading goes on: at the next line where there is one to find, and otherwise not at all."""
+    try:
+        for where, row in _read(path):
+            if isinstance(row, dict):
+                yield where, row
+            else:
+                reject(str(row) if isinstance(row, TurncreditError) else f"{where} must be an object, as in {{...}}")
+    except TurncreditError as error:
+        reject(str(error) + "; the rest of that file was not read" * (reject is not refuse))
 
 
 def _read(path: Path) -> Rows:
@@ -46,8 +56,9 @@ def _read(path: Path) -> Rows:
         return
     read = {".csv": _csv, ".tsv": _csv, ".json": _json}.get(kind, _json_lines)
     opener: Any = gzip.open if name.endswith(".gz") else open
+    errors = "surrogateescape" if read is _json_lines else None  # a line that was cut off may end inside a character
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
+        with opener(path, "rt", encoding="utf-8-sig", errors=errors) as file:
             yield from read(file, path)
     except UnicodeDecodeError:
         raise TurncreditError(f"{path} is not UTF-8 text; save it as UTF-8") from None
@@ -84,11 +95,14 @@ def _not_json(where: str, error: Exception) -> TurncreditError:
 
 def _json_lines(file: TextIO, path: Path) -> Rows:
     for number, line in enumerate(_lines(file, path), 1):
-        if line.strip():
+        where = f"{path}, line {number}"
+        if not line.isascii() and _UNDECODED.search(line):
+            yield where, TurncreditError(f"{path} is not UTF-8 text, at line {number}; save it as UTF-8")
+        elif line.strip():
             try:
-                yield f"{path}, line {number}", _DECODER.decode(line)
+                yield where, _DECODER.decode(line)
             except (ValueError, RecursionError) as error:
-                raise _not_json(f"{path}, line {number}", error) from None
+                yield where, _not_json(where, error)
 
 
 class _Window:

@@ -6,7 +6,7 @@ import os
 import tempfile
 import weakref
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self, overload
@@ -20,6 +20,8 @@ from turncredit.episodes.forest import Ints, Task
 from turncredit.episodes.images import plain
 from turncredit.errors import TurncreditError
 from turncredit.seeds import derive_seed
+
+Supersede = Callable[[Task, Task], None]
 
 
 class _Opened:
@@ -73,10 +75,13 @@ class TaskFile(Sequence[Task]):
         return os.pread(self._file.descriptor, self._ends[place] - start, start)
 
 
-def split(tasks: Iterable[Task], held_out: float, by: str | None = None) -> tuple[TaskFile, TaskFile]:
+def split(
+    tasks: Iterable[Task], held_out: float, by: str | None = None, supersede: Supersede | None = None
+) -> tuple[TaskFile, TaskFile]:
     """Training and held-out tasks, each shuffled by their keys, so that the first few are a fair sample.
 
-    The side depends only on the key, or on the field `by`, so new data never moves a task across.
+    The side depends only on the key, or on the field `by`, so new data never moves a task across. With `supersede`,
+    the last task of a key is kept, and it is told of each earlier one.
     """
     edges, keys, families = array("q", [0]), array("q"), array("q")
     with tempfile.TemporaryFile() as file:
@@ -92,9 +97,13 @@ def split(tasks: Iterable[Task], held_out: float, by: str | None = None) -> tupl
         file.flush()
         spooled = TaskFile(file, edges)
     order = np.argsort(keys)
-    order = order[~np.isin(order, _repeats(spooled, np.asarray(keys)))]
+    order = order[~np.isin(order, _repeats(spooled, np.asarray(keys), supersede))]
     held = np.asarray(families)[order] / 2**63 < held_out
     return spooled[order[~held]], spooled[order[held]]
+
+
+def spool(tasks: Iterable[Task]) -> TaskFile:
+    return split(tasks, 0)[0]
 
 
 def family(task: Task, by: str | None) -> str:
@@ -106,16 +115,18 @@ def family(task: Task, by: str | None) -> str:
     return str(task.data[by]) if by else task.key
 
 
-def _repeats(tasks: TaskFile, keys: Ints) -> Ints:
+def _repeats(tasks: TaskFile, keys: Ints, supersede: Supersede | None) -> Ints:
     """Rows with no key that repeat an earlier row exactly. Any other repeated key is an error."""
     order = np.argsort(keys, kind="stable")
     same = np.flatnonzero(np.diff(keys[order]) == 0)
     for place in same:
         first, second = tasks[int(order[place])], tasks[int(order[place + 1])]
-        if first.key != content_key(second):
+        if supersede:
+            supersede(first, second)
+        elif first.key != content_key(second):
             places = f" ({first.where} and {second.where})" if first.where else ""
             raise TurncreditError(f"two tasks have the key {first.key!r}{places}; keys must be unique")
-    return order[same + 1]
+    return order[same if supersede else same + 1]
 
 
 def _line(task: Task) -> bytes:

@@ -90,6 +90,9 @@ class Chat:
             raise TurncreditError("model: its chat template leaves out an image that the conversation holds")
         return ids
 
+    def served_template(self, tools: Sequence[dict[str, Any]]) -> str:
+        return self._template.served(tools)
+
     def parse(self, prompt: Sequence[int], reply: Sequence[int]) -> Parsed:
         ids = reply[:-1] if reply and reply[-1] in self.stop_ids else reply
         text = self.decode(ids)
@@ -160,10 +163,7 @@ class Chat:
         if isinstance(reply, str):
             text = self._inert(reply)
         else:
-            calls = [Call(*self._inert([call.name, call.arguments])) for call in reply]
-            text = self.dialect.separator.join(map(self.dialect.write, calls))
-            if preface.strip() and self.dialect.takes_preface:
-                text = f"{self._inert(preface.strip())}\n{text}"
+            text = self._template.spell(self._inert_calls(reply), self._inert(preface))
             stop = self._call_stops[0] if self.dialect.results_need_calls else stop
         if self._opens_reasoning(prompt):
             text = f"{self._inert(thought.strip())}\n{closer}\n\n{text}"
@@ -236,7 +236,11 @@ class Chat:
         return tuple(chain.from_iterable(spelt))
 
     def _inert_message(self, message: Message) -> Message:
-        return Message(message.role, self._inert_text(message.text), message.images, self._inert_text(message.name))
+        text, name = self._inert_text(message.text), self._inert_text(message.name)
+        return Message(message.role, text, message.images, name, self._inert_calls(message.calls))
+
+    def _inert_calls(self, calls: Sequence[Call]) -> tuple[Call, ...]:
+        return tuple(Call(*self._inert([call.name, call.arguments])) for call in calls)
 
     def _inert(self, value: Any) -> Any:
         """Marks a break inside each control token in outside text, so that it is tokenised as plain text."""

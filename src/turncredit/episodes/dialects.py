@@ -26,6 +26,7 @@ class Dialect:
     takes_preface = True  # whether a call is still found after text
     thought_heading = "\n"
     reasons = False  # whether replies reason even if the template has no place for that
+    vllm_calls, vllm_reasoning = "hermes", "qwen3"  # the parsers that read them in vLLM
 
     def guide(self, tools: Sequence[dict[str, Any]]) -> str:
         """For the system prompt, where the template does not describe the tools."""
@@ -75,6 +76,7 @@ class Llama(Dialect):
     separator = "; "
     stops = ("<|eom_id|>",)
     takes_preface = False
+    vllm_calls = "llama3_json"
     _START = re.compile(r'[\s;]*+((?:<\|python_tag\|>)?\s*)(?=\{\s*"(?:name|type"\s*:\s*"function)")')
 
     def write(self, call: Call) -> str:
@@ -99,6 +101,7 @@ class Gemma(Dialect):
     stops = ("<|tool_response>",)
     results_need_calls = True
     thought_heading = "thought\n"
+    vllm_calls = vllm_reasoning = "gemma4"
     _QUOTE = '<|"|>'
 
     def write(self, call: Call) -> str:
@@ -126,6 +129,7 @@ class Code(Dialect):
 
     tags = ("<code>", "</code>")
     reasons = True
+    vllm_calls = ""
 
     def guide(self, tools: Sequence[dict[str, Any]]) -> str:
         functions = [tool["function"] for tool in tools]

@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 from turncredit.episodes.forest import Call, Episode, Forest, Group, Image, Message, Span, Task, Turn
 from turncredit.errors import TurncreditError, one_line
 
-FORMAT = 3  # before 3, each group had a table of images to itself; in 1, an episode had no metrics
+# Before 4, no message had calls. Before 3, each group had a table of images to itself. In 1, episodes had no metrics.
+FORMAT = 4
 EPISODES = "episodes.jsonl.gz"  # its name in a stage's artifact
 MAX_GROUP_BYTES = 2**31  # unzipped, with its images
 Row = dict[str, Any]
@@ -86,7 +87,7 @@ def _encode(group: Group, images: dict[Image, int]) -> Row:
     known = len(images)
 
     def message(message: Message) -> Row:
-        return vars(message) | {"images": _number(images, message.images)}
+        return vars(message) | {"images": _number(images, message.images), "calls": list(map(vars, message.calls))}
 
     def episode(episode: Episode) -> Row:
         stored = {key: value for key, value in vars(episode).items() if key != "seconds"}
@@ -121,6 +122,9 @@ def _decode(row: Row, images: list[Image]) -> Group:
     def pictures(stored: Row) -> Row:
         return stored | {"images": tuple(images[index] for index in stored.get("images", ()))}
 
+    def message(stored: Row) -> Message:
+        return replace(Message(**pictures(stored)), calls=tuple(Call(**call) for call in stored.get("calls", ())))
+
     def episodes(rows: list[Row]) -> list[Episode]:
         return [replace(Episode(**stored), turns=[turns[index] for index in stored["turns"]]) for stored in rows]
 
@@ -130,9 +134,9 @@ def _decode(row: Row, images: list[Image]) -> Group:
             "context": row["contexts"][stored["context"]],
             "spans": [Span(**span) for span in stored["spans"]],
             "calls": [Call(**call) for call in stored["calls"]],
-            "observations": [Message(**pictures(message)) for message in stored["observations"]],
+            "observations": list(map(message, stored["observations"])),
         }
         turns.append(Turn(**pictures(stored) | linked))
-    opening = [Message(**pictures(message)) for message in row["opening"]]
+    opening = list(map(message, row["opening"]))
     task = Task(**pictures(row["task"]))
     return Group(task, opening, row["tools"], episodes(row["episodes"]), episodes(row["branches"]))

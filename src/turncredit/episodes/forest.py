@@ -62,17 +62,24 @@ class Task:
 
 @dataclass(frozen=True)
 class Message:
-    """Anything in a conversation that the model did not write."""
+    """Anything in a conversation that the model did not write. An assistant's is a recording, in an opening."""
 
-    role: Literal["system", "user", "tool"]
+    role: Literal["system", "user", "assistant", "tool"]
     text: str
     images: tuple[Image, ...] = ()
     name: str = ""  # the tool that answered
+    calls: tuple["Call", ...] = field(default=(), hash=False)  # an assistant's, which are shown and never run
 
     def __post_init__(self) -> None:
-        if self.role not in ("system", "user", "tool") or not isinstance(self.text, str):
-            raise TypeError(f"a Message needs the role system, user or tool, and text; got {self!r:.200}")
+        if self.role not in ("system", "user", "assistant", "tool") or not isinstance(self.text, str):
+            raise TypeError(f"a Message needs the role system, user, assistant or tool, and text; got {self!r:.200}")
         object.__setattr__(self, "images", tuple(self.images))  # a list would keep it from being hashed
+        object.__setattr__(self, "calls", tuple(self.calls))
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """As a judge or a teacher is shown it."""
+        return {self.role: self.text} | ({"calls": [call.record for call in self.calls]} if self.calls else {})
 
     def parts(self) -> list[str | Image]:
         """Its images come first, unless its text has a `PLACE` for each."""
@@ -89,6 +96,10 @@ class Call:
     invalid: str | None = None  # why no tool ran
     failure: str | None = None  # what the tool raised, other than a refusal of its own
     refused: bool = field(default=False, compare=False)  # whether the tool answered with an error of its own
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {"name": self.name, "arguments": self.arguments}
 
     @property
     def worked(self) -> bool:
@@ -180,6 +191,7 @@ class Episode:
     success: bool = False
     end: End = "finished"
     error: str | None = None
+    excused: bool = False  # the error was a simulated user's, so it is not even a failure in evaluation
     metrics: dict[str, float] = field(default_factory=dict)  # the environment's own
     seconds: float = 0.0  # by the clock, while it shared the sampler with others. It is not stored.
 

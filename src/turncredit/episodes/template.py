@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from importlib import resources
 from itertools import groupby
 from typing import Any
 
@@ -95,7 +96,33 @@ class Template:
                 text = after
         return [*pieces, text]
 
+    def served(self, tools: Sequence[Entry]) -> str:
+        """A template that does on its own what `render` does around the model's, for any server to use.
+
+        That has to be said again in Jinja, which would slow every rollout. Tests hold the two equal.
+        """
+        options = dict(self._options)
+        own = options.pop("chat_template", None) or self._tokenizer.get_chat_template(tools=list(tools) or None)
+        lines = [f"{{%- set {name} = {name} | default({value!r}) -%}}" for name, value in options.items()]
+        if not self.native_tools:
+            before, _, after = Dialect().guide([{"function": 0}]).partition("0")
+            settings = {"_before_tools": before, "_after_tools": after, "_image": _IMAGE}
+            settings["_fixed_guide"] = "" if self.dialect.vllm_calls or not tools else self.dialect.guide(tools)
+            flags = {"_takes_system": self._takes_system, "_wants_parts": self._wants_parts}
+            lines += [f"{{%- set {name} = {value!r} -%}}" for name, value in (settings | flags).items()]
+            lines.append(resources.files(__package__).joinpath("tools.jinja").read_text().rstrip())
+        return "\n".join(lines) + ("{{- '' }}" if lines else "") + str(own)
+
+    def spell(self, calls: Sequence[Call], preface: str) -> str:
+        """A reply that makes calls, after any words."""
+        text = self.dialect.separator.join(map(self.dialect.write, calls))
+        return f"{preface.strip()}\n{text}" if preface.strip() and self.dialect.takes_preface else text
+
     def _entry(self, item: Message | Hole, following: Message | Hole | None) -> Entry:
+        if isinstance(item, Message) and item.calls:
+            if self.dialect.results_need_calls:
+                return _calling(*item.calls)
+            return {"role": item.role, "content": self.spell(item.calls, item.text)}
         if isinstance(item, Message):
             named = {"name": item.name, "tool_call_id": "result"} if item.role == "tool" else {}
             text = (
@@ -139,9 +166,9 @@ def _parts(content: str) -> list[Entry]:
     return [{"type": "image"} if piece == _IMAGE else {"type": "text", "text": piece} for piece in pieces]
 
 
-def _calling(call: Call) -> Entry:
-    function = {"name": call.name, "arguments": call.arguments}
-    return {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "id": "c", "function": function}]}
+def _calling(*calls: Call) -> Entry:
+    listed = [{"type": "function", "id": "c", "function": call.record} for call in calls]
+    return {"role": "assistant", "content": "", "tool_calls": listed}
 
 
 def _spell_out_tools(entries: list[Entry], guide: str) -> list[Entry]:

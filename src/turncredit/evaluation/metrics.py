@@ -2,20 +2,21 @@
 
 from collections.abc import Collection, Iterable
 
+from turncredit.credentials import quoted
 from turncredit.episodes.forest import Forest
 
 SPENT = ("sampled_tokens", "scored_tokens")  # in the metrics of each stage that trains or leads up to it
 
 
 def describe(forest: Forest, new_tools: Collection[str] = ()) -> dict[str, float]:
-    """An episode that ended in an error counts against `success`, and is left out of `reward`."""
+    """An episode that ended in an error counts against `success` unless it is excused, and is left out of `reward`."""
     episodes = list(forest.episodes())
     turns = [turn for episode in episodes for turn in episode.turns]
     calls = [call for turn in turns for call in turn.calls]
     own = {name for episode in episodes for name in episode.metrics}
     used = (any(call.name in new_tools for turn in each.turns for call in turn.calls) for each in episodes)
     return {
-        "success": _mean(episode.success for episode in episodes),
+        "success": _mean(episode.success for episode in episodes if not episode.excused),
         "reward": _mean(episode.reward for episode in episodes if episode.reward is not None),
         "n": len(episodes),
         "errors": sum(episode.end == "error" for episode in episodes),
@@ -26,6 +27,7 @@ def describe(forest: Forest, new_tools: Collection[str] = ()) -> dict[str, float
         "valid_calls": _mean(call.invalid is None for call in calls),
         "failed_calls": _mean(call.failure is not None for call in calls),
         "reply_tokens": _mean(len(turn.tokens) for turn in turns),
+        **({"user_errors": excused} if (excused := sum(episode.excused for episode in episodes)) else {}),
         **({"new_tool_rate": _mean(used)} if new_tools else {}),
         **{f"env/{name}": _mean(e.metrics[name] for e in episodes if name in e.metrics) for name in sorted(own)},
     }
@@ -40,14 +42,14 @@ def too_many_errors(forest: Forest, share: float) -> str | None:
     groups = [[episode.end == "error" for episode in group.episodes] for group in forest.groups]
     errors, episodes = sum(map(sum, groups)), sum(map(len, groups))
     if errors == episodes or round(_mean(map(_mean, groups)), 9) > share:
-        return f"{errors} of {episodes} episodes failed; the first was {first_error(forest)}"
+        return f"{errors} of {episodes} episodes failed; the first was {quoted(first_error(forest))}"
     return None
 
 
 def tool_failure_note(forest: Forest) -> str:
     """A tool that raises does not stop a run, but it is often a bug, so the user should hear of it."""
     calls = (call for episode in forest.episodes() for turn in episode.turns for call in turn.calls)
-    return next((f"; the tool {call.name} raised {call.failure:.200}" for call in calls if call.failure), "")
+    return next((f"; the tool {call.name} raised {quoted(call.failure[:200])}" for call in calls if call.failure), "")
 
 
 def _mean(values: Iterable[float]) -> float:

@@ -10,9 +10,11 @@ def summary_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     rows = [*_result_rows(summary), *_method_rows(summary)]
     if "error" in summary:
         rows.append((f"Failed in {summary['stage']}", summary["error"]))
-    if "promoted" in summary:
+    if summary.get("awaits_approval"):
+        rows += [("Won", summary["reason"]), ("To promote it", f"turncredit approve {summary['registered']}")]
+    elif "promoted" in summary:
         rows.append(("Promoted" if summary["promoted"] else "Not promoted", summary["reason"]))
-    names = {"registered": "Registered as", "model": "Model"}
+    names = {"registered": "Registered as", "model": "Model", "servable": "To serve"}
     return rows + [(name, summary[key]) for key, name in names.items() if key in summary]
 
 

@@ -41,7 +41,7 @@ def estimate(clusters: Sequence[Sequence[float]]) -> Figure:
 
 
 def scorecard(forest: Forest, family: Callable[[Task], str], family_metric: str | None) -> dict[str, Any]:
-    """Tasks of one `family` count as one cluster. An episode that ended in an error is a failure."""
+    """Tasks of one `family` count as one cluster. An episode that ended in an error is a failure, unless excused."""
     groups, episodes = forest.groups, list(forest.episodes())
     samples, described = len(groups[0].episodes), describe(forest)
 
@@ -52,9 +52,11 @@ def scorecard(forest: Forest, family: Callable[[Task], str], family_metric: str 
         return estimate([each for each in clusters.values() if each]) if any(clusters.values()) else None
 
     def passing(k: int) -> Callable[[Group], list[float]]:
-        if k == 1:
-            return lambda group: [float(episode.success) for episode in group.episodes]
-        return lambda group: [pass_at(k, samples, sum(episode.success for episode in group.episodes))]
+        def values(group: Group) -> list[float]:
+            solved = [float(episode.success) for episode in group.episodes if not episode.excused]
+            return solved if k == 1 or not solved else [pass_at(min(k, len(solved)), len(solved), int(sum(solved)))]
+
+        return values
 
     def own(name: str) -> Callable[[Group], list[float]]:
         return lambda group: [episode.metrics[name] for episode in group.episodes if name in episode.metrics]
@@ -73,6 +75,7 @@ def scorecard(forest: Forest, family: Callable[[Task], str], family_metric: str 
         "metrics": metrics,
         "strata": {s: over([g for g in groups if g.task.stratum == s], passing(1)) for s in strata if len(strata) > 1},
         "errors": sum(episode.end == "error" for episode in episodes),
+        "user_errors": described.get("user_errors", 0),
         "first_error": first_error(forest),
         "cut_off": {end: sum(e.end == end for e in episodes) for end in ("truncated", "context_full", "max_turns")},
         "per_episode": {key: described[key] for key in ("turns", "calls")} | _tokens(episodes),
@@ -121,7 +124,6 @@ def scorecard_rows(card: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if cut := [f"{count} by rollout.{limits[end]}" for end, count in card["cut_off"].items() if count]:
         yield "Cut off", ", ".join(cut)
     if card["errors"]:
-        yield (
-            "Errors",
-            f"{card['errors']}, counted as failures in success and pass@k; the first was {card['first_error']}",
-        )
+        but = f" but for the simulated user's {card['user_errors']}" * bool(card["user_errors"])
+        counted = f"counted as failures in success and pass@k{but}"
+        yield "Errors", f"{card['errors']}, {counted}; the first was {card['first_error']}"

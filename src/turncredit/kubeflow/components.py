@@ -454,6 +454,30 @@ def evaluate(run: str, roles: str, shards: list[str], metrics: Output[Metrics], 
 
 
 @component
+def package(
+    run: str, metrics: Output[Metrics], summary: Output[Markdown], gpus: str = "", cpus: str = "", memory: str = ""
+) -> None:
+    """Merges the trained model into bf16, with what a server needs. It takes memory for the model, and no GPU.
+
+    Args:
+        run: The prepared run, after its final evaluation.
+        metrics: The model's size.
+        summary: What it holds.
+        gpus: The task's GPU limit, if that is a parameter.
+        cpus: The task's CPU request, if that is a parameter.
+        memory: The task's memory request, if that is a parameter.
+    """
+    from turncredit.kubeflow import pod
+
+    with pod.entered():
+        from turncredit.stages.package import package
+        from turncredit.stages.run import Run
+
+        opened = Run.open(run)
+        pod.show(opened, {"package": package(opened)}, metrics, summary)
+
+
+@component
 def promote(
     run: str, metrics: Output[Metrics], summary: Output[Markdown], report: Output[HTML], model: Output[Model]
 ) -> NamedTuple("Promotion", registered=str, promoted=bool):  # type: ignore[valid-type]
@@ -571,7 +595,7 @@ def compare(run: str, metrics: Output[Metrics], summary: Output[Markdown], repor
 
 @component
 def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out: str = "", goal: str = "train") -> None:
-    """The exit task. Marks an unfinished run as failed, and prunes the checkpoints that old failed runs left.
+    """The exit task. Marks an unfinished run as failed, and deletes old runs' checkpoints and expired episodes.
 
     Args:
         job: The pipeline run's id: pass dsl.PIPELINE_JOB_ID_PLACEHOLDER.
@@ -584,6 +608,7 @@ def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out:
 
     with pod.entered():
         from turncredit.stages.conclude import conclude
+        from turncredit.stages.expiry import expiry_note
         from turncredit.tracking import links
 
         record = conclude(pod.run_uri(out, job), job, goal)
@@ -591,6 +616,7 @@ def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out:
             from turncredit.kubeflow.launcher import remove_jobs
 
             remove_jobs(pod.run_uri(out, job))
+        record["note"] += expiry_note(pod.run_uri(out, job), every_run=not out.strip())
         if not out.strip():
             from turncredit.stages.retention import prune_note
 

@@ -114,7 +114,8 @@ def build_pipeline(site: Site, method: str = "grpo") -> Any:
                 before = sharded(ready, *evaluation, "evaluate-start", roles=roles)
                 train = place.gpu(components.grpo, **training).after(before)
                 final = sharded(train, *evaluation, "evaluate-final", roles="final")
-                place.cpu(components.promote(run=run)).after(final)
+                packaged = on_gpu(components.package, gpus="0").after(final)
+                place.cpu(components.promote(run=run)).after(packaged)
 
             def method_after(start: Any) -> None:
                 batch = sharded(start, components.rollout_shard, components.rollout, plan["rollout_shards"], "rollout")

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from turncredit.credentials import export, scrub, scrub_output
+from turncredit.credentials import export, scrub_output, shown, withhold_quotes
 from turncredit.errors import TurncreditError, one_line
 from turncredit.stages.mirror import metrics_of
 from turncredit.tracking import links
@@ -39,12 +39,13 @@ def entered() -> Iterator[None]:
     except Exception as error:
         if links.in_pod():
             with suppress(OSError):
-                Path("/dev/termination-log").write_text(one_line(error))  # kubectl and Argo show it
+                Path("/dev/termination-log").write_text(shown(one_line(error)))  # kubectl and Argo show it
         raise
 
 
 def take_settings() -> None:
     """If they name another MLflow than Kubeflow's plugin does, the plugin's run and credentials are not for it."""
+    withhold_quotes()
     before = {name: value for name, value in os.environ.items() if name.startswith(_PLUGIN)}
     for folder in (SETTINGS, CREDENTIALS, TOOLS):
         export(folder, secret=folder != SETTINGS)
@@ -90,5 +91,5 @@ def show(run: "Run | None", records: Mapping[str, "Record"], metrics: "Metrics",
 
 def _verbatim(text: str) -> str:
     """As a code block, so that nothing a tool or a model wrote becomes a link or markup."""
-    lines = textwrap.wrap(scrub(text), 110, break_long_words=False, break_on_hyphens=False)
+    lines = textwrap.wrap(shown(text), 110, break_long_words=False, break_on_hyphens=False)
     return textwrap.indent("\n".join(lines), "    ")

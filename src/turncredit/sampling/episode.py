@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from turncredit.envs.driver import Driver, Instance
-from turncredit.envs.outages import EnvironmentFailure
+from turncredit.envs.outages import EnvironmentFailure, UserFailure
 from turncredit.episodes.forest import Call, End, Episode, Group, Task, Turn
 from turncredit.errors import TurncreditError
 
@@ -28,6 +28,7 @@ async def play_episode(
                 episode.reward, episode.success = outcome.reward, outcome.success
     except EnvironmentFailure as failure:
         episode.end, episode.error = "error", f"{task.name}: {failure}"
+        episode.excused = isinstance(failure, UserFailure)
     episode.seconds = time.monotonic() - began
     return episode
 

@@ -11,7 +11,7 @@ from turncredit.config import Config
 from turncredit.endpoint import Busy, Endpoint, Rejected, TooLong, read_call
 from turncredit.envs.driver import Driver, Instance
 from turncredit.envs.outages import EnvironmentFailure
-from turncredit.episodes.forest import Episode, Forest, Group, Message, Task, Turn, images_in
+from turncredit.episodes.forest import Episode, Forest, Group, Image, Message, Task, Turn
 from turncredit.episodes.images import data_uri
 from turncredit.sampling.episode import add_untokenised, open_group, play_episode
 from turncredit.sampling.loop import in_lanes
@@ -85,19 +85,23 @@ def _plain_name(name: str) -> str:
 
 
 def _messages(group: Group, turns: Sequence[Turn], spell: Callable[[str], str]) -> list[dict[str, Any]]:
-    messages: list[dict[str, Any]] = [{"role": each.role, "content": _content(each)} for each in group.opening]
-    for number, turn in enumerate(turns):
-        ids = [f"c{number:04}{place:04}" for place in range(len(turn.calls))]  # Mistral takes nine characters
-        functions = [{"name": spell(c.name or "unnamed"), "arguments": json.dumps(c.arguments)} for c in turn.calls]
-        calls = [{"id": id, "type": "function", "function": each} for id, each in zip(ids, functions, strict=True)]
-        messages.append({"role": "assistant", "content": turn.text} | ({"tool_calls": calls} if calls else {}))
-        if not ids:
-            messages += [{"role": heard.role, "content": _content(heard)} for heard in turn.observations]
+    said = list(group.opening)
+    for turn in turns:
+        said += [Message("assistant", turn.text, calls=tuple(turn.calls)), *turn.observations]
+    messages: list[dict[str, Any]] = []
+    waiting: list[str] = []
+    images: tuple[Image, ...] = ()
+    for number, each in enumerate(said):
+        if each.role == "tool" and waiting:
+            messages.append({"role": "tool", "content": each.text, "tool_call_id": waiting.pop(0)})
+            images += each.images
+            if images and not waiting:  # the API takes none in a tool's message
+                messages.append({"role": "user", "content": _content(Message("user", "", images))})
             continue
-        for id, heard in zip(ids, turn.observations, strict=True):
-            messages.append({"role": heard.role, "content": heard.text, "tool_call_id": id})
-        if images := images_in([], [turn]):  # the API takes none in a tool's message
-            messages.append({"role": "user", "content": _content(Message("user", "", images))})
+        waiting, images = [f"c{number:04}{n:04}" for n in range(len(each.calls))], ()  # Mistral takes nine characters
+        functions = [{"name": spell(c.name or "unnamed"), "arguments": json.dumps(c.arguments)} for c in each.calls]
+        calls = [{"id": id, "type": "function", "function": f} for id, f in zip(waiting, functions, strict=True)]
+        messages.append({"role": each.role, "content": _content(each)} | ({"tool_calls": calls} if calls else {}))
     return messages
 
 

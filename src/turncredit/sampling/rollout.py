@@ -217,6 +217,7 @@ class Rollout:
             return
         await open_group(group, instance)
         for number, earlier in enumerate(turn.lineage()[:-1], 1):
-            if await instance.step(copy.deepcopy(earlier.calls), self.chat.answer(earlier)) != earlier.observations:
+            heard = await instance.step(copy.deepcopy(earlier.calls), self.chat.answer(earlier), earlier.observations)
+            if heard != earlier.observations:
                 raise EnvironmentFailure(f"replaying turn {number} gave other observations, so it cannot be forked")
             await instance.score()  # a verifier may keep state of its own

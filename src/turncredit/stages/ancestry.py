@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from turncredit.envs.snapshot import TaskFile
+from turncredit.envs.transcripts import SOURCE
 from turncredit.episodes.files import read_stored
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
@@ -65,6 +66,7 @@ def task_marks(tasks: Iterable[Task]) -> Marks:
     def marks(task: Task) -> tuple[int, int, int]:
         data, content = task.data, _mark("data", task.content)
         gist = [" ".join(str(data.get(field, "")).casefold().split()) for field in ("prompt", "answer")]
+        gist += [data["goal"]] if SOURCE in data and "goal" in data else []  # many conversations open with "Hello"
         gist += [image.digest for image in task.images]
         return _mark("key", task.key), content, _mark("gist", gist) if gist[0] else content
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -43,11 +44,14 @@ def assess(
         out.mkdir(parents=True, exist_ok=True)
     env, driver, seed = config.env, make_driver(config.env), derive_seed(config.seed, "evaluate")
     if every_task:
-        offered = load_split(env, driver, 2)[1].tasks
+        held_out = load_split(env, driver, 2)[1]
+        offered = held_out.tasks
     else:
         training, held_out = load_split(env, driver, env.held_out)
         offered = held_out.tasks and unseen(held_out.tasks, marks_of([]), marks_of(training.tasks))
         limit = limit or config.evaluate.tasks
+    if held_out.intake and any(held_out.intake.entries.values()):
+        print(f"{held_out.intake}; turncredit doctor names each", file=sys.stderr)
     if not (tasks := offered[:limit]):
         raise TurncreditError("there are no tasks" if every_task else "no task is held out; use --all")
     # Greedy samples would all be the same.

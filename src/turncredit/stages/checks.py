@@ -34,7 +34,7 @@ def check_fit(config: Config, driver: Driver) -> None:
         raise TurncreditError(
             f"method {config.method} needs a score for each turn, and {name} has no score method or env.score"
         )
-    if config.sft.steps and not (config.sft.data or environment.provides("demonstrate")):
+    if config.sft.steps and not (config.imitates_conversations or environment.provides("demonstrate")):
         raise TurncreditError(f"sft.steps is {config.sft.steps}, and {name} has no demonstrate method; set sft.data")
     if config.sft.data and not config.sft.steps:
         raise TurncreditError("sft.data is set, and sft.steps is 0")
@@ -42,7 +42,7 @@ def check_fit(config: Config, driver: Driver) -> None:
         raise TurncreditError(
             "screen.sft runs the warm start's calls, so it needs sft.steps and a forkable environment"
         )
-    if config.screen.sft and config.sft.data and not issubclass(environment, Prompted):
+    if config.screen.sft and config.imitates_conversations and not issubclass(environment, Prompted):
         raise TurncreditError(f"screen.sft plays each conversation as a prompt, and {name} does not take prompts")
     preset, traces = preset_of(config.env.benchmark), config.mlflow.traces
     if preset and preset.secret and traces and (traces is True or name in traces):

@@ -4,7 +4,10 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
 
 from turncredit.config import Config, EnvConfig
 from turncredit.envs import exact
@@ -12,7 +15,8 @@ from turncredit.envs.columns import read_tasks
 from turncredit.envs.conversations import Conversation
 from turncredit.envs.driver import Driver
 from turncredit.envs.pictures import COLUMNS
-from turncredit.envs.snapshot import TaskFile, split
+from turncredit.envs.snapshot import TaskFile, split, spool
+from turncredit.envs.transcripts import SOURCE, Intake, Transcript, read_transcripts, tasks_from
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 from turncredit.stages.parts import make_driver
@@ -27,6 +31,8 @@ class TaskSet:
     driver: Driver
     tasks: TaskFile
     etags: Mapping[str, str]  # of the S3 objects that they were read from, or the hub's commit
+    intake: Intake | None = None  # if they came from transcripts
+    lessons: TaskFile | None = None  # those of the transcripts that are fit to imitate
 
     @property
     def source(self) -> str:
@@ -59,8 +65,8 @@ def side_envs(config: Config) -> dict[str, EnvConfig]:
     """By the name of each set's snapshot."""
     sides = dict.fromkeys(("training", "held_out"), config.env)
     sides |= {f"guard-{name}": config.guard_env(name) for name in config.guards}
-    shown = config.env.model_copy(update={"data": config.sft.data, "columns": config.sft.columns})
-    return sides | ({CONVERSATIONS: shown} if config.sft.data else {})
+    own = {"data": config.sft.data, "columns": config.sft.columns, "transcripts": None} if config.sft.data else {}
+    return sides | ({CONVERSATIONS: config.env.model_copy(update=own)} if config.imitates_conversations else {})
 
 
 def load_sets(config: Config, driver: Driver) -> dict[str, TaskSet]:
@@ -73,7 +79,7 @@ def load_sets(config: Config, driver: Driver) -> dict[str, TaskSet]:
     sets = {"training": training, "held_out": held_out}
     for side, env in side_envs(config).items():
         if side not in sets:
-            sets[side] = _conversations(env, driver) if side == CONVERSATIONS else _guard(env, side)
+            sets[side] = _conversations(env, training) if side == CONVERSATIONS else _guard(env, side)
     return sets
 
 
@@ -88,14 +94,40 @@ def load_split(env: EnvConfig, driver: Driver, held_out: float, key: str = "env.
     """`key` names the setting in an error."""
     environment = driver.environment.variant(_task_columns=env.columns) if env.columns else driver.environment
     with local_data(env.data, key) as (path, etags):
-        tasks = environment.tasks(path)
+        intake, by = Intake() if env.transcripts else None, _named_split(env, driver)
+        tasks = read_transcripts(path, env, by, intake) if intake else environment.tasks(path)
         if path and env.data and etags:
             tasks = (replace(task, where=renamed(task.where, path, env.data)) for task in tasks)
-        training, held = split(_chosen(tasks, env, driver), held_out, split_field(env, driver))
-    return TaskSet(env, driver, training, etags), TaskSet(env, driver, held, etags)
+        sides = split(_chosen(tasks, env, driver), held_out, by, intake.supersede if intake else None)
+        for entries in intake.entries.values() if intake and path and env.data and etags else ():
+            entries[:] = [renamed(entry, cast(Path, path), str(env.data)) for entry in entries]
+    training, held = (_playable(TaskSet(env, driver, _redacted(each, env, driver), etags, intake)) for each in sides)
+    return training, held
+
+
+def _redacted(tasks: TaskFile, env: EnvConfig, driver: Driver) -> TaskFile:
+    """After the split, and sparing its field: with every customer's name the same, there would be one side."""
+    if not (redaction := driver.redaction):
+        return tasks
+    spared = (_named_split(env, driver), "tools", "outcome")
+    return spool(redaction.task(task, spared) for task in tasks)
+
+
+def _playable(read: TaskSet) -> TaskSet:
+    """Transcripts are split before they become tasks and lessons, so none that is held out is ever imitated."""
+    if not (settings := read.env.transcripts):
+        return read
+    tasks = spool(task for transcript in read.tasks for task in tasks_from(transcript, settings))
+    lessons = read.tasks[np.flatnonzero([Transcript.of(each).teaches(settings) for each in read.tasks])]
+    return replace(read, tasks=tasks, lessons=lessons)
 
 
 def split_field(env: EnvConfig, driver: Driver) -> str | None:
+    """The tasks of one transcript stay together, if nothing wider is named."""
+    return _named_split(env, driver) or (SOURCE if env.transcripts and env.transcripts.start == "every" else None)
+
+
+def _named_split(env: EnvConfig, driver: Driver) -> str | None:
     by = env.split_by or driver.environment.split_by
     return next((field for field in COLUMNS if by and env.columns.get(field) == by), by)
 
@@ -107,6 +139,9 @@ def _chosen(tasks: Iterable[Task], env: EnvConfig, driver: Driver) -> Iterator[T
         exact in (driver.reward, driver.score),
     )
     unmet = {(field, value) for field, values in wanted.items() for value in values}
+    needs = (
+        {None: "goal", "recorded": "user_messages"}.get(env.user.script) if env.user and not env.transcripts else None
+    )
     for task in tasks:
         if wanted:
             fields = {"key": task.key, "stratum": task.stratum} | task.data
@@ -117,6 +152,8 @@ def _chosen(tasks: Iterable[Task], env: EnvConfig, driver: Driver) -> Iterator[T
                 continue
         if answers and task.data.get("answer") in (None, "", []):
             raise TurncreditError(f"{task.name} has no 'answer' to match; map one in env.columns, or set env.reward")
+        if needs and task.data.get(needs) in (None, ""):
+            raise TurncreditError(f"{task.name} has no {needs!r} for the simulated user; map one in env.columns")
         yield task
     if unmet:
         raise TurncreditError("env.only: no task has the {} {!r}".format(*min(unmet)))
@@ -129,11 +166,18 @@ def _guard(env: EnvConfig, side: str) -> TaskSet:
         raise TurncreditError(f"{side.replace('guard-', 'guards.', 1)}: {error}") from error
 
 
-def _conversations(env: EnvConfig, driver: Driver) -> TaskSet:
+def _conversations(env: EnvConfig, training: TaskSet) -> TaskSet:
+    if env.transcripts:
+        if not training.lessons:
+            raise TurncreditError(
+                "sft.steps is set, and no whole transcript to train on has an outcome in env.transcripts.success; "
+                "list the outcomes that are, and map the column under env.columns"
+            )
+        return replace(training, tasks=training.lessons, intake=None)
     with local_data(env.data, "sft.data") as (path, etags):
         rows = read_tasks(path, env.columns, Conversation) if path else ()
         # By their place, so that one which the file repeats is learned from that often.
-        tasks = split((replace(task, key=str(number)) for number, task in enumerate(rows, 1)), 0)[0]
+        tasks = spool(replace(task, key=str(number)) for number, task in enumerate(rows, 1))
     if not tasks:
         raise TurncreditError("sft.data: it has no conversations")
-    return TaskSet(env, driver, tasks, etags)
+    return TaskSet(env, training.driver, _redacted(tasks, env, training.driver), etags)

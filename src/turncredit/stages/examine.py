@@ -39,11 +39,16 @@ def examine(config: Config) -> Iterator[Line]:
     sets = load_sets(config, driver)
     check_gold(config, sets["training"])
     yield "Tasks", "ok", ", ".join(f"{len(each.tasks):,} {side.replace('_', ' ')}" for side, each in sets.items())
+    for intake in (each.intake for side, each in sets.items() if each.intake and side != "held_out"):
+        listed = [f"{kind}: {entry}" for kind, entries in intake.entries.items() for entry in entries]
+        yield "Intake", "note" if listed else "ok", str(intake)
+        yield from (("Intake", "note", entry) for entry in listed)
     with asyncio.Runner() as runner:
         examination = _Examination(driver, sets, runner)
         checks: dict[str, Callable[[], tuple[str, str]]] = {"Tools": examination.tools}
         checks |= {"Reward": examination.reward, "Repeats": examination.repeats, "Overlap": examination.overlap}
         checks |= {"Judge": examination.judge} if config.env.judge else {}
+        checks |= {"User": examination.user} if config.env.user else {}
         checks |= {"MLflow": _mlflow} if os.environ.get("MLFLOW_TRACKING_URI") else {}
         for name, check in checks.items():
             try:
@@ -103,10 +108,11 @@ class _Examination:
         return "note" if notes else "ok", "; ".join([found, *notes])
 
     def _unjudged(self) -> Driver:
-        """A judge may waver, and is paid by the request."""
+        """A judge may waver, and is paid by the request. So is a model that plays the user."""
         roles = (role for role in ("reward", "score") if isinstance(getattr(self._driver, role), Judge))
         quiet: dict[str, Any] = dict.fromkeys(roles, lambda _: 0)
-        return replace(self._driver, **quiet)
+        user = self._driver.user
+        return replace(self._driver, **quiet, user=user if user and user.script else None)
 
     def overlap(self) -> tuple[str, str]:
         training, held_out = (self._sets[side].tasks for side in ("training", "held_out"))
@@ -142,6 +148,15 @@ class _Examination:
         except TimeoutError:
             raise Finding(f"{judge.config.url} did not answer within env.timeout_seconds") from None
         return "ok", f"{judge.config.model} gave a verdict that can be read"
+
+    def user(self) -> tuple[str, str]:
+        driver = replace(self._unjudged(), user=self._driver.user)
+        if driver.environment.forking == "never" and driver.environment.provides("respond"):
+            return "note", "it was not tried, since a reply may have real effects"
+        episode = self._run(play_recorded(driver, self._task, ["Could you tell me more?"]))
+        if episode.error:
+            raise Finding(episode.error)
+        return "ok", "it answered a question" if episode.turns[0].observations else "it left after one reply"
 
     def _open(self, task: Task) -> tuple[Start, Attempt]:
         async def start() -> tuple[Start, Attempt]:

@@ -15,6 +15,7 @@ from turncredit.seeds import digest
 from turncredit.stages.ancestry import marks_of, read_marks, unseen, write_marks
 from turncredit.stages.checks import check_fit, check_gold, check_model, try_tasks
 from turncredit.stages.datasets import TaskSet, load_sets
+from turncredit.stages.expiry import check_unexpired
 from turncredit.stages.goals import for_goal, plan_goal
 from turncredit.stages.mirror import mirror
 from turncredit.stages.parts import make_driver
@@ -32,6 +33,8 @@ from turncredit.training.hub import fetch_model, pin_model
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
+
+INTAKE = "intake.json"
 
 
 class _Unchanged(Exception):
@@ -63,6 +66,8 @@ def prepare(
             check_prefix(uri)
         with store.lock("prepare"):
             config = for_goal(config, goal, uri)
+            for each in filter(None, (uri, config.resume_from)):
+                check_unexpired(each)
             try:
                 if store.has("prepare"):
                     _reopen(Run.open(uri), config)
@@ -101,7 +106,7 @@ def _reopen(run: Run, config: Config) -> None:
             run.store.delete("rollout")
         run.home.write(TIED, None)
     if run.store.has("promote") and run.record("promote")["summary"]["status"] == "stopped":
-        for name in ("evaluate-final", "grpo", "promote"):
+        for name in ("package", "evaluate-final", "grpo", "promote"):
             run.store.delete(name)
 
 
@@ -135,6 +140,8 @@ def _pin(config: Config, uri: str, job: str, image: str, trunk: tuple[Run, str] 
     with store.publish("prepare") as artifact:
         for side, each in sets.items():
             each.tasks.write(artifact / f"{side}.jsonl")
+        if intakes := {side: each.intake for side, each in sets.items() if each.intake and side != "held_out"}:
+            (artifact / INTAKE).write_bytes(to_json({"format": FORMAT, **{k: v.entries for k, v in intakes.items()}}))
         write_marks(np.concatenate([inherited, own]), artifact)
         with tracker.reaching(client):
             parent = tracker.Tracker.start(client, uri, config, facts)
@@ -148,7 +155,7 @@ def _pin(config: Config, uri: str, job: str, image: str, trunk: tuple[Run, str] 
             "config": config.model_dump(mode="json"),
             "run": run | {"mlflow_run_id": parent.run_id, "facts": facts, "datasets": datasets},
             "etags": {each.source: each.etags for each in sets.values() if each.etags},
-            "metrics": {f"tasks/{side}": len(each.tasks) for side, each in sets.items()},
+            "metrics": {f"tasks/{side}": len(each.tasks) for side, each in sets.items()} | _intake_counts(sets),
             "note": _note(sets, len(offered), facts["parent"], chat.foreign_calls),
         }
         write_record(artifact, record | {"seconds": round(time.monotonic() - started, 1)})
@@ -195,6 +202,11 @@ def _copy(client: "MlflowClient", version: "ModelVersion", store: Store) -> str:
     return pin_model(store.uri(name))
 
 
+def _intake_counts(sets: Mapping[str, TaskSet]) -> dict[str, int]:
+    intake = sets["training"].intake
+    return {f"transcripts/{kind}": len(entries) for kind, entries in intake.entries.items()} if intake else {}
+
+
 def _note(sets: Mapping[str, TaskSet], offered: int, parent: str, foreign_calls: bool) -> str:
     held_out = len(sets["held_out"].tasks)
     note = f"{len(sets['training'].tasks)} tasks to train on, {held_out} held out"
@@ -202,6 +214,10 @@ def _note(sets: Mapping[str, TaskSet], offered: int, parent: str, foreign_calls:
         note += (
             f"; {offered - held_out} more are left out, since this run or an ancestor trains on them under other keys"
         )
+    for side, each in sets.items():
+        if each.intake and side != "held_out":
+            note += f"; {'from' if side == 'training' else f'{side} has'} {each.intake}"
+            note += f" (artifacts/prepare/{INTAKE} names each)" * any(each.intake.entries.values())
     if parent:
         note += f"; it starts from {parent}"
     if foreign_calls:

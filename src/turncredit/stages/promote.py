@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from turncredit.evaluation.gate import Judgement, judge, without_keys
 from turncredit.stages.mirror import mirror
+from turncredit.stages.package import package
 from turncredit.stages.report import write_report
 from turncredit.stages.run import Record, Run, ended_early
 from turncredit.stages.summary import records_of, summarise
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 def promote(run: Run) -> Record:
     """The record holds the run's summary, which also goes to the run's folder."""
+    if not run.store.has("promote"):
+        package(run)  # unless the pipeline had it done on a larger node
     record, training = run.stage("promote", lambda _: _promote(run)), run.record("grpo")
     write_report(run, record["summary"])
     if not (ended_early(training) or training.get("adapter", True)):  # an adapter may name one as its base
@@ -40,17 +43,19 @@ def _promote(run: Run) -> Record:
     else:
         public = judged = _contend(run, version, final, champion)
     verdict, reason = judged.verdict, judged.reason
+    waits = verdict == "better" and run.config.mlflow.approval
     run.tracker.client.set_model_version_tag(version.name, version.version, "verdict", verdict)
-    summary: Record = summarise(run, records) | {"promoted": verdict == "better", "verdict": verdict, "reason": reason}
-    summary |= {"gate": asdict(judged.gate), "registered": f"models:/{version.name}/{version.version}"}
+    summary: Record = summarise(run, records) | {"promoted": verdict == "better" and not waits, "verdict": verdict}
+    summary |= {"reason": reason, "awaits_approval": waits, "gate": asdict(judged.gate)}
+    summary |= {"registered": f"models:/{version.name}/{version.version}", "servable": run.store.uri("package/model")}
     run.tracker.client.log_dict(run.mlflow_run_id, summary | {"reason": public.reason}, "summary.json")
-    metrics = {f"gain/{key}": value for key, value in summary["gain"].items()} | {"promoted": int(verdict == "better")}
+    metrics = {f"gain/{key}": value for key, value in summary["gain"].items()} | {"promoted": int(summary["promoted"])}
     note = f"version {version.version}" + (f" is now @{run.config.mlflow.alias}" if summary["promoted"] else "")
-    return {"summary": summary, "metrics": metrics, "note": note}
+    return {"summary": summary, "metrics": metrics, "note": note + " waits for approval" * waits}
 
 
 def _register(run: Run, steps: int, final: Record) -> "ModelVersion":
-    from turncredit.tracking.registry import register, registered_by
+    from turncredit.tracking.registry import log_weights, register, registered_by
 
     if version := registered_by(run.tracker, steps):  # by an earlier attempt
         return version
@@ -58,6 +63,8 @@ def _register(run: Run, steps: int, final: Record) -> "ModelVersion":
     facts = run.facts | {"success": f"{final['metrics']['success']:.3f}"}
     metrics = {key: final["metrics"][key] for key in ("success", "reward")}
     with run.store.fetch("grpo") as folder:
+        facts["weights"] = log_weights(run.tracker, folder / "model", steps)
+    with run.store.fetch("package") as folder:
         return register(run.tracker, run.config.mlflow.model_name, folder / "model", steps, facts, metrics)
 
 
@@ -71,6 +78,7 @@ def _judge(run: Run, version: "ModelVersion", final: Record, champion: Record, n
 
 def _contend(run: Run, version: "ModelVersion", final: Record, champion: Record) -> Judgement:
     """If another run took the alias meanwhile, this model must beat that one too, on its recorded evaluation."""
+    from turncredit.tracking.aliases import crown
     from turncredit.tracking.registry import alias_lock, facts_of, find_version, read_json, record_look
 
     client, alias = run.tracker.client, run.config.mlflow.alias
@@ -90,6 +98,6 @@ def _contend(run: Run, version: "ModelVersion", final: Record, champion: Record)
         if judged.conclusive:
             for opponent, look in looks.items():
                 record_look(client, version, opponent, look)
-        if judged.verdict == "better":
-            client.set_registered_model_alias(version.name, alias, version.version)
+        if judged.verdict == "better" and number != str(version.version):
+            crown(client, version, alias, number, wait=run.config.mlflow.approval)
     return judged

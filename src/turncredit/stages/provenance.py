@@ -41,8 +41,14 @@ def conditions(config: Config, sets: Mapping[str, TaskSet], code: str) -> str:
 
 
 def _parts(tasks: TaskSet) -> list[Any]:
-    scorers = (each for each in (tasks.driver.reward, tasks.driver.score) if inspect.isfunction(each))
-    return [tasks.driver.environment, *scorers]
+    driver = tasks.driver
+    hooks = (
+        driver.reward,
+        driver.score,
+        driver.user and driver.user.script,
+        driver.redaction and driver.redaction.hook,
+    )
+    return [driver.environment, *filter(inspect.isfunction, hooks)]
 
 
 def _code_version(code: Iterable[Any]) -> str:

@@ -104,7 +104,7 @@ class Run:
 
     def side(self, purpose: str) -> str:
         """The set that sft or rl draws on."""
-        return CONVERSATIONS if purpose == "sft" and self.config.sft.data else "training"
+        return CONVERSATIONS if purpose == "sft" and self.config.imitates_conversations else "training"
 
     def screens(self, purpose: str) -> bool:
         return self.config.screen.sft and self.warm_start if purpose == "sft" else self.config.screen.rl

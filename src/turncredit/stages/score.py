@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from turncredit.credentials import quoted
 from turncredit.credit import Credit
 from turncredit.credit.explain import explain
 from turncredit.episodes.files import EPISODES, read_forest, write_forest
@@ -39,7 +40,7 @@ def _score(run: Run, artifact: Path) -> Record:
     note = f"{len(useful)} of {len(credits)} groups to learn from"
     note += f", and credit on {metrics['credit/credited_turns']:.0%} of turns"
     if failed := [branch.error for group in forest.groups for branch in group.branches if branch.error]:
-        note += f"; {len(failed)} forks failed, the first with {failed[0]:.200}"
+        note += f"; {len(failed)} forks failed, the first with {quoted(failed[0][:200])}"
     return {"metrics": metrics, "table": _table(useful[0]), "note": note}
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from turncredit.envs.conversations import Conversation
+from turncredit.envs.prompted import stored_prompt
 from turncredit.episodes.answers import FOOTER, HEADER, tagged
 from turncredit.episodes.forest import Episode, Forest, Fork, Group, Task, images_in
 from turncredit.errors import TurncreditError
@@ -62,7 +63,7 @@ def _already_solved(agent: "Agent", tasks: Sequence[Task], seed: int) -> list[st
 
 def _unfit_to_imitate(agent: "Agent", tasks: Sequence[Task], seed: int) -> list[str | None]:
     """A sample that makes no call is kept, since it teaches answering at once."""
-    if agent.config.sft.data:
+    if agent.config.imitates_conversations:
         forest = Forest(
             agent.wait(in_lanes(lambda task: _replayed(agent, task), tasks, agent.rollout.driver.lanes(LOT)))
         )
@@ -86,8 +87,7 @@ async def _replayed(agent: "Agent", stored: Task) -> Group:
     """As a task of the environment's. Unless the row has an answer, its last reply is taken for the right one."""
     conversation = Conversation.of(stored)
     opening, replies = conversation.opening, list(conversation.replies())
-    prompt = [{"role": each.role, "content": each.text, "images": len(each.images)} for each in opening]
-    answer = stored.data.get("answer")
+    prompt, answer = stored_prompt(opening), stored.data.get("answer")
     data = stored.data | {"prompt": prompt, "answer": tagged(replies[-1].text) if answer in (None, "") else answer}
     group = Group(replace(stored, data=data, images=images_in(opening, [])))
     script = [each.calls or agent.chat.parse([], agent.chat.encode(each.text)).calls or each.text for each in replies]

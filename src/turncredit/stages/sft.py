@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from turncredit.credentials import quoted
 from turncredit.credit import Channel, Credit
 from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
@@ -29,14 +30,14 @@ def train(run: Run, team: "Team", artifact: Path) -> Record:
     from turncredit.training.batch import build_batch
 
     config = run.config
-    tools = tools_of(make_driver(config.env), run.tasks("training")[0]) if config.sft.data else []
+    tools = tools_of(make_driver(config.env), run.tasks("training")[0]) if config.imitates_conversations else []
     with (
         Agent(run.model, config, "sft", team) as agent,
         Progress(run, "sft", agent.learner, config.sft, tasks=run.tasks_for("sft")) as progress,
     ):
         for step in progress.steps():
             tasks, seed = progress.tasks.take(config.sft.tasks), derive_seed(config.seed, "sft", step)
-            if config.sft.data:
+            if config.imitates_conversations:
                 credit = imitation(tasks, agent.chat, tools, config.rollout.max_context_tokens)
                 if credit.tied:
                     raise TurncreditError(f"no reply of step {step + 1} ends within rollout.max_context_tokens")
@@ -54,7 +55,7 @@ def _imitation(forest: Forest) -> Credit:
     episodes = list(forest.episodes())
     invalid = (call.invalid for episode in episodes for turn in episode.turns for call in turn.calls)
     if error := first_error(forest) or next(filter(None, invalid), None):
-        raise TurncreditError(f"a demonstration failed: {error}")
+        raise TurncreditError(f"a demonstration failed: {quoted(error)}")
     if any(episode.end == "context_full" for episode in episodes):
         raise TurncreditError("a demonstration is longer than rollout.max_context_tokens")
     return Credit(episodes, [Channel("demonstration", [[1.0] * len(episode.turns) for episode in episodes])])

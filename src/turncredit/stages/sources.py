@@ -45,7 +45,8 @@ def read_config(source: str, overrides: Sequence[str] = ()) -> Config:
 def with_code(config: Config, beside: str = "") -> Config:
     """Takes in the text of each .py file that the config names. One that is `beside` an S3 object is on S3 too."""
     env, code = config.env, dict(config.env.code)
-    names = {f"env.{key}": getattr(env, key) for key in ("name", "reward", "score")}
+    names = {f"env.{key}": getattr(env, key) for key in ("name", "reward", "score", "redact")}
+    names["env.user.script"] = env.user and env.user.script
     for key, name in (names | {f"guards.{name}.env": guard.env for name, guard in config.guards.items()}).items():
         if (file := file_of(name or "")) and file not in code:
             try:

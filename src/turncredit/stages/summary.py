@@ -9,7 +9,7 @@ from turncredit.stages.run import FORMAT, Record, Run
 
 STAGES = (
     *("prepare", "screen-sft", "sft", "screen-rl", "rollout", "score", "diagnose", "audit", "verify", "anchor-sft"),
-    *("evaluate-baseline", "evaluate-champion", "evaluate-anchored", "grpo", "evaluate-final"),
+    *("evaluate-baseline", "evaluate-champion", "evaluate-anchored", "grpo", "evaluate-final", "package"),
 )
 
 

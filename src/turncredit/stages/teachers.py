@@ -9,6 +9,7 @@ from turncredit.anchors.proposals import Proposal, Rejection
 from turncredit.anchors.questions import Question, trial
 from turncredit.anchors.served import Served
 from turncredit.config import Config, SamplerConfig, TeacherConfig
+from turncredit.credentials import quoted
 from turncredit.envs import Environment
 from turncredit.episodes.forest import Group, Message, Task
 from turncredit.errors import TurncreditError
@@ -82,7 +83,7 @@ def consult(
             agent.wait(on_all(Asker(_Local(agent), stores, budget)))
     if in_a_row >= OUTAGE or len(lost) > run.config.rollout.max_error_share * len(proposals):
         raise TurncreditError(
-            f"{teacher.model} gave no answer on {len(lost)} of {len(proposals)} episodes ({lost[0].detail}); "
+            f"{teacher.model} gave no answer on {len(lost)} of {len(proposals)} episodes ({quoted(lost[0].detail)}); "
             "its other answers are kept, so resume the run, or raise rollout.max_error_share with resume_from"
         )
 

@@ -1,9 +1,7 @@
 """Reads what the user keeps on S3: a config, a file or prefix of tasks, a model."""
 
 import os
-import shutil
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -11,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from turncredit.caches import cache_folder
+from turncredit.caches import cache_folder, evict
 from turncredit.errors import TurncreditError
 from turncredit.seeds import digest
 from turncredit.tracking.bucket import Blob, Bucket, parse
@@ -56,7 +54,7 @@ def cached_model(uri: str, revision: str | None, patterns: Sequence[str]) -> Pat
     # Or each of a node's ranks would fetch a copy. The lock is the machine's own: a shared cache may have none.
     with FileLock(Path(tempfile.gettempdir(), f"turncredit-{os.getuid()}-models.lock")):
         if not (cache / found).is_dir():
-            _evict(cache)
+            evict("models", CACHE_DAYS)
             with tempfile.TemporaryDirectory(dir=cache) as draft:
                 bucket.download(prefix, blobs, Path(draft, found))
                 with suppress(OSError):  # another Pod on this cache was quicker
@@ -76,11 +74,3 @@ def _model_files(bucket: Bucket, prefix: str) -> dict[str, Blob]:
 def _files(blobs: Mapping[str, Blob]) -> dict[str, Blob]:
     """Consoles stand in for a folder with an empty object."""
     return {file: blob for file, blob in blobs.items() if file and not file.endswith("/")}
-
-
-def _evict(cache: Path) -> None:
-    for entry in cache.iterdir():
-        with suppress(OSError):
-            if time.time() - entry.stat().st_mtime > CACHE_DAYS * 86400:
-                # Renamed first, so that a half-deleted model is never found.
-                shutil.rmtree(entry.rename(entry.with_suffix(".evicted")))

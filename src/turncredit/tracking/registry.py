@@ -64,7 +64,8 @@ def resolve_version(client: MlflowClient, uri: str) -> ModelVersion:
 
 
 def download(client: MlflowClient, version: ModelVersion, folder: Path) -> None:
-    source = client.get_model_version_download_uri(version.name, version.version)
+    """The weights as they were trained: in fp32, or an adapter. A version that names none is itself those."""
+    source = facts_of(version).get("weights") or client.get_model_version_download_uri(version.name, version.version)
     files = Path(download_artifacts(source, dst_path=str(folder / ".download"), tracking_uri=client.tracking_uri))
     for path in list(files.iterdir()):
         path.rename(folder / path.name)
@@ -120,10 +121,16 @@ def registered_by(tracker: Tracker, steps: int) -> ModelVersion | None:
     return None
 
 
+def log_weights(tracker: Tracker, folder: Path, steps: int) -> str:
+    """Beside the version and not in it, so that a server never downloads them."""
+    tracker.client.log_artifacts(tracker.run_id, str(folder), name := f"weights-{steps}")
+    return f"{tracker.client.get_run(tracker.run_id).info.artifact_uri}/{name}"
+
+
 def register(
     tracker: Tracker, name: str, folder: Path, steps: int, facts: Mapping[str, str], metrics: Mapping[str, float]
 ) -> ModelVersion:
-    """Logs the model as the training stage's output, and makes a version of it."""
+    """Logs the model that is to be served as the training stage's output, and makes a version of it."""
     client, tags = tracker.client, tagged({**facts, "steps": str(steps)})
     logged = client.create_logged_model(
         tracker.experiment_id, name.replace(".", "-"), tracker.run_id, tags, model_type="agent"
