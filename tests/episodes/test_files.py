@@ -76,8 +76,8 @@ def test_a_cut_file_is_refused(forest, tmp_path):
 
 
 def test_a_later_format_is_refused_by_its_number(tmp_path):
-    (tmp_path / "forest").write_bytes(gzip.compress(b'{"kind": "forest", "format": 4}\n'))
-    with pytest.raises(TurncreditError, match="has format 4, and this release reads up to 3"):
+    (tmp_path / "forest").write_bytes(gzip.compress(b'{"kind": "forest", "format": 5}\n'))
+    with pytest.raises(TurncreditError, match="has format 5, and this release reads up to 4"):
         read_forest(tmp_path / "forest")
 
 
