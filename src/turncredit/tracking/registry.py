@@ -3,7 +3,6 @@
 import json
 import re
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -132,7 +131,9 @@ def register(
 ) -> ModelVersion:
     """Logs the model that is to be served as the training stage's output, and makes a version of it."""
     client, tags = tracker.client, tagged({**facts, "steps": str(steps)})
-    logged = client.create_logged_model(
+    begun = f"source_run_id = '{tracker.run_id}' and tags.`{PREFIX}steps` = '{steps}'"  # by an attempt that was killed
+    earlier = client.search_logged_models([tracker.experiment_id], begun)
+    logged = next(iter(earlier), None) or client.create_logged_model(
         tracker.experiment_id, name.replace(".", "-"), tracker.run_id, tags, model_type="agent"
     )
     model = logged.model_id
@@ -142,13 +143,15 @@ def register(
         client.finalize_logged_model(model, "FAILED")
         raise
     client.finalize_logged_model(model, "READY")
-    now, training = int(time.time() * 1000), tracker.child("grpo").info.run_id
+    now, training = logged.creation_timestamp, tracker.child("grpo").info.run_id
     client.log_batch(tracker.run_id, [Metric(key, value, now, steps, model) for key, value in metrics.items()])
     parent = find_uri(client, facts["parent"]) if facts.get("parent") else None
     used = parent and facts_of(parent).get("logged_model")  # a version that is fetched by name has no model_id
     for run_id in (tracker.run_id, training):
-        client.log_outputs(run_id, [LoggedModelOutput(model, steps)])
-        if used:
+        known = client.get_run(run_id)
+        if model not in [each.model_id for each in known.outputs.model_outputs]:
+            client.log_outputs(run_id, [LoggedModelOutput(model, steps)])
+        if used and used not in [each.model_id for each in known.inputs.model_inputs]:
             client.log_inputs(run_id, models=[LoggedModelInput(used)])
     try:
         client.create_registered_model(name)

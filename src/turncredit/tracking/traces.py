@@ -20,6 +20,9 @@ def log_traces(tracker: Tracker, stage: str, forest: Forest) -> None:
     played = [(group, episode) for group in forest.groups for episode in group.episodes]
     kinds = ([each for each in played if each[1].success == success] for success in (True, False))
     with _as_default(tracker.client.tracking_uri):
+        where: dict[str, Any] = {"run_id": tracker.child(stage).info.run_id, "locations": [tracker.experiment_id]}
+        if earlier := tracker.client.search_traces(**where, include_spans=False):  # from an attempt that was cut short
+            tracker.client.delete_traces(tracker.experiment_id, trace_ids=[each.info.trace_id for each in earlier])
         for group, episode in [each for pair in zip_longest(*kinds) for each in pair if each][:SAMPLES]:
             _log(tracker, stage, group, episode)
         mlflow.flush_trace_async_logging()
