@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import time
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -20,10 +21,11 @@ from turncredit.config import Config
 from turncredit.credentials import scrub, without_passwords
 from turncredit.errors import TurncreditError, one_line
 from turncredit.tracking import links
-from turncredit.tracking.store import is_s3
+from turncredit.tracking.store import is_s3, open_store
 
 PREFIX = "turncredit."
 _PARENT = "mlflow.parentRunId"
+_MARK = "artifacts/.mlflow-mark"
 
 
 def connect(run_uri: str) -> MlflowClient:
@@ -83,9 +85,7 @@ class Tracker:
         if joined := None if "study" in facts else _plugin_run(client):
             while _PARENT in joined.data.tags:
                 joined = client.get_run(joined.data.tags[_PARENT])
-        run = joined or client.create_run(
-            _experiment(client, config.mlflow.experiment, run_uri), run_name=run_uri.rpartition("/")[2]
-        )
+        run = joined or _new_run(client, _experiment(client, config.mlflow.experiment, run_uri), run_uri)
         tracker = cls(client, run.info.run_id)
         settings = config.flat() | {"pinned_model": facts["start"]}
         texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()}
@@ -131,9 +131,13 @@ class Tracker:
                 self.client.set_terminated(run_id, status)
 
     def log(self, stage: str, metrics: Mapping[str, float]) -> None:
+        """Sends the values that MLflow lacks."""
         now = int(time.time() * 1000)
         for run_id, prefix in self._targets(stage):
-            self.client.log_batch(run_id, [Metric(_legal(prefix + k), v, now, 0) for k, v in metrics.items()])
+            logged = self.client.get_run(run_id).data.metrics
+            points = [Metric(_legal(prefix + key), float(value), now, 0) for key, value in metrics.items()]
+            # As text, in which NaN equals itself.
+            self.client.log_batch(run_id, [each for each in points if str(logged.get(each.key)) != str(each.value)])
 
     def log_curves(self, stage: str, history: Sequence[Mapping[str, float]]) -> None:
         """Sends the steps that MLflow lacks. Times follow from the steps' lengths, so a repeat adds no point."""
@@ -166,6 +170,16 @@ class Tracker:
             self.client.log_batch(own.info.run_id, tags=[RunTag(*each) for each in tags.items()])
             return own
         return self.client.create_run(self.experiment_id, start_time, tags | {_PARENT: self.run_id}, stage)
+
+
+def _new_run(client: MlflowClient, experiment: str, run_uri: str) -> Run:
+    """A `prepare` that was killed leaves a run that nothing else would end. A mark in the store tells which."""
+    home = open_store(run_uri)
+    if not (mark := home.read(_MARK)):
+        home.write(_MARK, mark := uuid.uuid4().hex.encode())
+    for left in client.search_runs([experiment], f"tags.`{PREFIX}mark` = '{mark.decode()}' and status = 'RUNNING'"):
+        client.set_terminated(left.info.run_id, "KILLED")
+    return client.create_run(experiment, tags=tagged({"mark": mark.decode()}), run_name=run_uri.rpartition("/")[2])
 
 
 def _plugin_run(client: MlflowClient) -> Run | None:
