@@ -83,7 +83,8 @@ class FolderStore:
 
     @contextmanager
     def publish(self, name: str) -> Iterator[Path]:
-        draft = self._draft(name)
+        self._emptied(name, ".trash")
+        draft = self._emptied(name, ".draft")
         draft.mkdir(parents=True)
         try:
             yield draft
@@ -95,8 +96,9 @@ class FolderStore:
             shutil.rmtree(draft, ignore_errors=True)
 
     def delete(self, name: str) -> None:
+        trash = self._emptied(name, ".trash")  # even with nothing to delete: an earlier deletion may have been killed
         if self.has(name):
-            shutil.rmtree(self._path(name).rename(self._draft(name)))
+            shutil.rmtree(self._path(name).rename(trash))
 
     def read(self, file: str) -> bytes | None:
         return self._path(file).read_bytes() if self._path(file).exists() else None
@@ -119,11 +121,11 @@ class FolderStore:
     def _path(self, name: str) -> Path:
         return self.root / inside(name, self.root)
 
-    def _draft(self, name: str) -> Path:
+    def _emptied(self, name: str, hidden: str) -> Path:
         """A hidden name beside the artifact's. It is the same for its neighbours, so a killed save leaves no litter."""
-        draft = self._path(name).with_name(".draft")
-        shutil.rmtree(draft, ignore_errors=True)
-        return draft
+        path = self._path(name).with_name(hidden)
+        shutil.rmtree(path, ignore_errors=True)
+        return path
 
 
 def _sync(path: Path) -> None:
