@@ -11,10 +11,11 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
+from turncredit import disk
 from turncredit.config import Config, config_text
 from turncredit.cores import usable_cores
 from turncredit.credit import build_method
@@ -47,7 +48,8 @@ def run_pipeline(
             def listen(event: dict[str, Any]) -> None:
                 # Not sooner, or the faults that `prepare` finds would wait for the server's imports.
                 if (event["stage"], event.get("state")) == ("prepare", "done"):
-                    _shim(scratch / "python3", forked)
+                    with suppress(OSError):  # the next task will find the disk full, and say so
+                        _shim(scratch / "python3", forked)
                 listener(event)
 
             output = _Output(log, listen)
@@ -55,7 +57,7 @@ def run_pipeline(
                 finished = _execute(config.method, goal, scratch, out=home.uri(), gpus="0", shards=parallel)
         summary: dict[str, Any] = json.loads(home.read("summary.json") or b"{}") if finished else {}
         if output.failed or summary.get("status", "failed") == "failed":
-            raise TurncreditError(output.failure(home.uri("run.log")))
+            raise TurncreditError(output.failure(home, scratch))
         return json.loads(home.read(summary["result"]) or b"") if "result" in summary else summary
 
 
@@ -102,15 +104,15 @@ def _sharing_cores(sharers: int) -> Iterator[None]:
 
 
 @contextmanager
-def _log(home: Store, scratch: Path) -> Iterator[TextIO]:
+def _log(home: Store, scratch: Path) -> Iterator[BinaryIO]:
     if not is_s3(home.uri()):
-        with _claim(Path(home.uri())), Path(home.uri("run.log")).open("a", buffering=1) as log:
+        with _claim(Path(home.uri())), Path(home.uri("run.log")).open("ab", buffering=0) as log:
             yield log
         return
     from turncredit.tracking.s3 import check_prefix
 
     check_prefix(home.uri())
-    with (scratch / "run.log").open("w", buffering=1) as log:
+    with (scratch / "run.log").open("wb", buffering=0) as log:
         try:
             yield log
         finally:
@@ -159,7 +161,7 @@ def _shim(file: Path, command: Sequence[str]) -> None:
 class _Output(io.TextIOBase):
     """Takes what `kfp.local` prints: all of it goes to the log, and the stages' events to the listener."""
 
-    def __init__(self, log: TextIO, listener: Listener) -> None:
+    def __init__(self, log: BinaryIO, listener: Listener) -> None:
         self._log, self._listener, self._stdout = log, listener, sys.stdout
         self._last: dict[str, Any] = {"stage": "prepare"}
 
@@ -174,12 +176,16 @@ class _Output(io.TextIOBase):
                 self._last = event
             with redirect_stdout(self._stdout):
                 self._listener(event)
-        return self._log.write(text)
+        with suppress(OSError):  # a full disk is for the stage to report, whose output must still be read
+            self._log.write(text.encode(errors="backslashreplace"))
+        return len(text)
 
-    def failure(self, log: str) -> str:
-        event = self._last
+    def failure(self, home: Store, scratch: Path) -> str:
+        event, log = self._last, home.uri("run.log")
         if event.get("expected"):
             return str(event["error"])
+        if full := next(filter(disk.is_full, (home.uri(), scratch.parent)), None):
+            return f"the disk is full at {full}; {disk.ADVICE}"
         if event.get("state") == "done":
             return f"the stage after {event['stage']} could not start; see {log}"
         return f"{event['stage']} failed: {event.get('error', 'its process was killed, perhaps for memory')}; see {log}"

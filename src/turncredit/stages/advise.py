@@ -21,6 +21,7 @@ from turncredit.evaluation.metrics import too_many_errors
 from turncredit.evaluation.truth import true_advantages
 from turncredit.seeds import derive_seed
 from turncredit.stages.candidates import BY_TURN, fitting, own_name, variant
+from turncredit.stages.ending import end_with_file
 from turncredit.stages.parts import make_method
 from turncredit.stages.run import Record, Run
 
@@ -55,7 +56,7 @@ def _methods(run: Run, settings: AdviseConfig) -> tuple[dict[str, Config], dict[
 
 def advise(run: Run) -> Record:
     record = run.stage("advise", lambda artifact: _advise(run, artifact))
-    run.end(ADVICE, {key: value for key, value in record.items() if key != "metrics"})
+    end_with_file(run, "advise", ADVICE, {key: value for key, value in record.items() if key != "metrics"})
     return record
 
 

@@ -10,6 +10,7 @@ from turncredit.evaluation.comparison import COSTS, Trial, compare, comparison_t
 from turncredit.evaluation.page.comparison import render_comparison
 from turncredit.seeds import digest
 from turncredit.stages.arms import read_plan
+from turncredit.stages.ending import end_with_file
 from turncredit.stages.run import FORMAT, Record, Run, reporting, store_of
 from turncredit.tracking.events import emit
 from turncredit.tracking.store import open_store
@@ -46,7 +47,7 @@ def conclude_study(run: Run) -> Record:
         result = compare_runs([run.uri])
         run.home.write(f"{COMPARISON}.html", page := render_comparison(result).encode())
         run.tracker.client.log_text(run.mlflow_run_id, page.decode(), f"{COMPARISON}.html")
-        run.end(f"{COMPARISON}.json", result)
+        end_with_file(run, "compare", f"{COMPARISON}.json", result)
         emit("compare", state="done", note=(note := f"{len(result['arms'])} methods on {result['tasks']} tasks"))
     metrics = {f"{arm['name']}/success": arm["success"] for arm in result["arms"]}
     return {"metrics": metrics, "table": comparison_table(result), "note": note}

@@ -25,7 +25,6 @@ from turncredit.sampling.nested import Place, reaches, sample_actions, sample_co
 from turncredit.seeds import derive_seed
 from turncredit.stages.parts import make_method
 from turncredit.stages.run import FORMAT, Record, Run
-from turncredit.tracking.store import to_json
 
 if TYPE_CHECKING:
     from turncredit.stages.agent import Agent
@@ -37,13 +36,13 @@ def diagnose(run: Run) -> Record:
     """The record's `turn` is the one to train. If there is none, the run ends here."""
     record = run.stage("diagnose", lambda artifact: _diagnose(run, artifact))
     if not record["turn"]:
-        from turncredit.stages.report import write_report  # which imports this module
+        from turncredit.stages.ending import ending  # these import this module
+        from turncredit.stages.report import write_report
 
         summary = {"format": FORMAT, "method": run.config.method, "status": "skipped", "reason": record["note"]}
         summary |= summary_of(record) | {"mlflow_run_id": run.mlflow_run_id}
-        write_report(run, summary)
-        run.tracker.set_status("FINISHED", None)
-        run.home.write("summary.json", to_json(summary))
+        with ending(run, "diagnose", summary):
+            write_report(run, summary)
     return record
 
 

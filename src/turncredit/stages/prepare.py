@@ -1,6 +1,5 @@
 """Pins the model, the tasks and the champion, or finds that there is nothing new to train on."""
 
-import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from turncredit.stages.goals import for_goal, plan_goal
 from turncredit.stages.mirror import mirror
 from turncredit.stages.parts import make_driver
 from turncredit.stages.provenance import conditions, input_facts
-from turncredit.stages.resume import earlier_run, earlier_sets, inherit
+from turncredit.stages.resume import earlier_run, earlier_sets, inherit, reopen_training
 from turncredit.stages.rollout import TIED
 from turncredit.stages.run import FORMAT, OWNER, Record, Run, reporting, store_of, write_record
 from turncredit.stages.sources import with_code
@@ -80,16 +79,12 @@ def prepare(
                 return None
             store.write(OWNER, job.encode())
             inherit(run := Run.open(uri))
-        if not (store.has("promote") or (trunk and _has_ended(home))):
-            home.write("summary.json", None)  # an earlier attempt's failure
-            mirror(run, "prepare")
+            if not store.has("promote"):
+                home.write("summary.json", None)  # an earlier attempt's failure
+                mirror(run, "prepare")
         plan_goal(run, goal, config)
         emit("prepare", state="done", note=run.record("prepare")["note"])
     return run
-
-
-def _has_ended(home: Store) -> bool:
-    return bool(json.loads(home.read("summary.json") or b"{}").get("status", "failed") != "failed")
 
 
 def _reopen(run: Run, config: Config) -> None:
@@ -106,8 +101,7 @@ def _reopen(run: Run, config: Config) -> None:
             run.store.delete("rollout")
         run.home.write(TIED, None)
     if run.store.has("promote") and run.record("promote")["summary"]["status"] == "stopped":
-        for name in ("package", "evaluate-final", "grpo", "promote"):
-            run.store.delete(name)
+        reopen_training(run)
 
 
 def _pin(config: Config, uri: str, job: str, image: str, trunk: tuple[Run, str] | None) -> None:

@@ -4,12 +4,12 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from turncredit.evaluation.gate import Judgement, judge, without_keys
+from turncredit.stages.ending import ending
 from turncredit.stages.mirror import mirror
 from turncredit.stages.package import package
 from turncredit.stages.report import write_report
 from turncredit.stages.run import Record, Run, ended_early
 from turncredit.stages.summary import records_of, summarise
-from turncredit.tracking.store import to_json
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -20,12 +20,10 @@ def promote(run: Run) -> Record:
     if not run.store.has("promote"):
         package(run)  # unless the pipeline had it done on a larger node
     record, training = run.stage("promote", lambda _: _promote(run)), run.record("grpo")
-    write_report(run, record["summary"])
-    if not (ended_early(training) or training.get("adapter", True)):  # an adapter may name one as its base
-        run.store.delete("registry")
-    mirror(run, "promote")
-    run.tracker.set_status("FINISHED", None)
-    run.home.write("summary.json", to_json(record["summary"]))  # last, so that it marks the end
+    with ending(run, "promote", record["summary"]):
+        write_report(run, record["summary"])
+        if not (ended_early(training) or training.get("adapter", True)):  # an adapter may name one as its base
+            run.store.delete("registry")
     return record
 
 

@@ -1,6 +1,7 @@
 """A new run that goes on from an earlier one's checkpoint, with that one's tasks, start and champion."""
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import replace
 
 from turncredit.config import Config, differences
@@ -56,13 +57,24 @@ def inherit(run: Run) -> None:
     if run.config.anchor.token_budget > earlier.config.anchor.token_budget and not trained:
         stages = ["rollout"]  # the answers so far are cached, so only the rest are paid for
     stages = ["screen-sft", "screen-rl", *stages * (run.config.method in STAGED)]
-    for stage in (each for each in stages if earlier.store.has(each) and not run.store.has(each)):
+    copy_stages(earlier, run, stages)
+
+
+def copy_stages(source: Run, run: Run, stages: Iterable[str]) -> None:
+    """Those that `source` has finished, and `run` has not."""
+    for stage in (each for each in stages if source.store.has(each) and not run.store.has(each)):
         with run.store.publish(stage) as artifact:
             if stage == "anchor-sft":  # the model is read where it lies
-                write_record(artifact, earlier.record(stage) | {"model": earlier.anchored})
+                write_record(artifact, source.record(stage) | {"model": source.anchored})
             else:
-                with earlier.store.fetch(stage) as folder:
+                with source.store.fetch(stage) as folder:
                     shutil.copytree(folder, artifact, dirs_exist_ok=True)
+
+
+def reopen_training(run: Run) -> None:
+    """So that training which errors stopped goes on from its checkpoint."""
+    for stage in ("package", "evaluate-final", "grpo", "promote"):  # in this order, a kill on the way is harmless
+        run.store.delete(stage)
 
 
 def earlier_sets(run: Run, config: Config, driver: Driver) -> dict[str, TaskSet]:

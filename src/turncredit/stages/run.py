@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turncredit.config import Config
+from turncredit.disk import explained
 from turncredit.envs.snapshot import TaskFile
 from turncredit.episodes.files import read_stored
 from turncredit.errors import TurncreditError, one_line
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 KEPT = "kept.jsonl"
 OWNER = ".job"  # holds the id of the pipeline run that last prepared this one
-# How long a finished stage waits for MLflow. What it could not send, `promote` sends from the stage's record.
+# How long a finished stage waits for MLflow. What it could not send goes from its record at the run's end.
 FLUSH_SECONDS = 30.0
 Record = dict[str, Any]
 Work = Callable[[Path], Record]
@@ -141,19 +142,13 @@ class Run:
                 seconds = record.get("seconds", 0) + time.monotonic() - started
                 write_record(artifact, record | {"seconds": round(seconds, 1)})
         except Exception as error:
-            self.write_failure(stage or name, one_line(error))
+            self.write_failure(stage or name, one_line(explained(error, stage or name)))
             raise
-
-    def end(self, file: str, result: Record) -> None:
-        """For a study or advice."""
-        self.home.write(file, to_json({"format": FORMAT, **result}))
-        self.tracker.set_status("FINISHED", None)
-        ended = {"status": "succeeded", "result": file, "mlflow_run_id": self.mlflow_run_id}
-        self.home.write("summary.json", to_json({"format": FORMAT, **ended}))
 
     def write_failure(self, stage: str, error: str) -> None:
         failure = {"method": self.config.method, "status": "failed", "stage": stage, "error": error}
-        self.home.write("summary.json", to_json({"format": FORMAT, **failure, "mlflow_run_id": self.mlflow_run_id}))
+        with suppress(TurncreditError, OSError):  # the store may be what failed, and the first error says more
+            self.home.write("summary.json", to_json({"format": FORMAT, **failure, "mlflow_run_id": self.mlflow_run_id}))
 
     @contextmanager
     def _tracked(self, name: str) -> Iterator[None]:
@@ -183,11 +178,20 @@ def store_of(run_uri: str) -> Store:
 def reporting(stage: str) -> Iterator[None]:
     """Reports a stage's start and any failure."""
     emit(stage, state="started")
+    with reporting_failure(stage):
+        yield
+
+
+@contextmanager
+def reporting_failure(stage: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        emit(stage, state="failed", error=one_line(error), expected=isinstance(error, TurncreditError))
-        raise
+        told = explained(error, stage)
+        emit(stage, state="failed", error=one_line(told), expected=isinstance(told, TurncreditError))
+        if told is error:
+            raise
+        raise told from error
 
 
 def write_record(artifact: Path, record: Record) -> None:

@@ -16,7 +16,12 @@ def play_shard(run: Run, stage: str, shard: Shard, work: Work) -> Record:
             return run.record(stage)
         if not run.store.has(name):
             run.produce(name, lambda artifact: work(artifact) | {"shard": str(shard)}, stage)
-        return run.record(name)
+        try:
+            return run.record(name)
+        except TurncreditError:
+            if not run.store.has(stage):
+                raise
+            return run.record(stage)  # a second run on this prefix has merged the shards, and deleted them
 
 
 def shard_records(run: Run, stage: str, shards: Sequence[str]) -> list[Record]:

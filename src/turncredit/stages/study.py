@@ -3,7 +3,6 @@
 import gc
 import json
 import logging
-import shutil
 from collections.abc import Callable
 
 from turncredit.config import Config
@@ -14,17 +13,19 @@ from turncredit.stages.anchor_sft import anchor_sft
 from turncredit.stages.arms import read_plan
 from turncredit.stages.audit import audit
 from turncredit.stages.diagnose import diagnose
+from turncredit.stages.ending import ending
 from turncredit.stages.evaluate import evaluate, evaluate_shard
 from turncredit.stages.grpo import grpo
 from turncredit.stages.prepare import prepare
 from turncredit.stages.report import write_report
+from turncredit.stages.resume import copy_stages, reopen_training
 from turncredit.stages.rollout import rollout, rollout_shard
 from turncredit.stages.run import Record, Run, reporting
 from turncredit.stages.score import score
 from turncredit.stages.summary import records_of, summarise
 from turncredit.stages.verify import verify
 from turncredit.tracking.events import emit
-from turncredit.tracking.store import to_json
+from turncredit.tracking.store import open_store
 
 logger = logging.getLogger(__name__)
 SHARED = ("screen-rl", "evaluate-baseline")
@@ -54,24 +55,28 @@ def run_arms(run: Run, shard: Shard = WHOLE) -> Record:
 
 
 def _run_arm(trunk: Run, uri: str, arm: Record) -> Record:
+    if ended := _summary(uri):
+        return ended
     run = prepare(Config.model_validate(arm["config"]), uri, trunk=(trunk, arm["name"]))
     assert run  # only retraining skips one
-    if ended := json.loads(run.home.read("summary.json") or b"null"):
-        return dict(ended)
-    for stage in (each for each in SHARED if trunk.store.has(each) and not run.store.has(each)):
-        with run.store.publish(stage) as artifact, trunk.store.fetch(stage) as folder:
-            shutil.copytree(folder, artifact, dirs_exist_ok=True)
+    with run.store.lock("prepare"):
+        copy_stages(trunk, run, SHARED)
     _train(run)
-    if run.store.has("grpo"):
-        summary = summarise(run, records_of(run))
-        if summary["status"] == "stopped":
-            for stage in ("evaluate-final", "grpo"):  # so that it goes on from its checkpoint
-                run.store.delete(stage)
-            raise TurncreditError(f"errors stopped its training after {summary['steps']} steps")
+    if not run.store.has("grpo"):  # its diagnosis ended it
+        return _summary(uri)
+    summary = summarise(run, records_of(run))
+    if summary["status"] == "stopped":
+        reopen_training(run)
+        raise TurncreditError(f"errors stopped its training after {summary['steps']} steps")
+    with ending(run, "arms", summary):
         write_report(run, summary)
-        run.tracker.set_status("FINISHED", None)
-        run.home.write("summary.json", to_json(summary))
-    return dict(json.loads(run.home.read("summary.json") or b""))
+    return summary
+
+
+def _summary(uri: str) -> Record:
+    """Empty unless the arm has ended well."""
+    summary: Record = json.loads(open_store(uri).read("summary.json") or b"{}")
+    return {} if summary.get("status") == "failed" else summary
 
 
 def _train(run: Run) -> None:
