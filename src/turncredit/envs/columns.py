@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from turncredit.envs.headings import respelt
 from turncredit.envs.pictures import COLUMNS, take_images
 from turncredit.envs.rows import Reject, Row, data_files, read_rows, refuse
 from turncredit.episodes.forest import Task
@@ -57,8 +58,7 @@ def tasks_of(
     def task_of(where: str, row: Row) -> Task:
         nonlocal keyed
         row = _mapped(row, columns, optional, where) if columns else row
-        for name in [name for name in row if name not in known and name.lower() in known and name.lower() not in row]:
-            row[name.lower()] = row.pop(name)
+        row = respelt(row, known)
         keyed = "key" in row if keyed is None else keyed
         if keyed != ("key" in row):
             raise TurncreditError(f'{where} has {"no" if keyed else "a"} "key", unlike the first row')
