@@ -41,7 +41,7 @@ def scrub(text: str) -> str:
 
 def quoted(text: object) -> str:
     """Marks words of a task's, a tool's or a model's inside a message of ours."""
-    return f"<<{' '.join(str(text).replace('>>', '> >').split())}>>"
+    return f"<<{' '.join(str(text).replace('>', '> ').split())}>>"
 
 
 def withhold_quotes() -> None:
@@ -51,7 +51,7 @@ def withhold_quotes() -> None:
 
 def shown(text: str) -> str:
     text = scrub(text)
-    return re.sub(r"<<.*?(>>|$)", "(see the run's store)", text, flags=re.M) if _WITHHOLDING in os.environ else text
+    return re.sub(r"<<.*?(>>+|$)", "(see the run's store)", text, flags=re.M) if _WITHHOLDING in os.environ else text
 
 
 def without_passwords(text: str) -> str:

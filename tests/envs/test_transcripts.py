@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playing import Played, completion, heard, serving, write_rows
+from runs import prepared
 from turncredit.config import Config
 from turncredit.envs import Call
 from turncredit.envs.conversations import Conversation
@@ -16,6 +17,7 @@ from turncredit.errors import TurncreditError
 from turncredit.stages.assess import assess
 from turncredit.stages.datasets import load_sets
 from turncredit.stages.parts import make_driver
+from turncredit.stages.screen import screen
 
 TOOLS = """
 from turncredit.envs import tool
@@ -59,7 +61,7 @@ def calling(*names):
     )
 
 
-ASKED = [say("developer", "Help."), say("user", [{"type": "text", "text": "I am "}, {"type": "text", "text": "Ann."}])]
+ASKED = [say("developer", "Help."), say("user", [{"type": "text", "text": "I am"}, {"type": "text", "text": "Ann."}])]
 RESULTS = [
     say("tool", "closed", tool_call_id="close-1"),
     say("tool", [{"type": "text", "text": "ok"}], tool_call_id="find-1"),
@@ -90,8 +92,8 @@ def by_key(sets):
 
 def test_a_transcript_gives_its_prefix_goal_outcome_and_calls(tmp_path):
     task = by_key(sets_of(write_rows(tmp_path / "day.jsonl", rows())))["c0"]
-    assert [(each.role, each.text) for each in prompt_of(task)] == [("system", "Help."), ("user", "I am Ann.")]
-    expected = {"goal": "I am Ann.\nThanks.", "succeeded": True, "gold_calls": GOLD, "answer": "Bye."}
+    assert [(each.role, each.text) for each in prompt_of(task)] == [("system", "Help."), ("user", "I am\nAnn.")]
+    expected = {"goal": "I am\nAnn.\nThanks.", "succeeded": True, "gold_calls": GOLD, "answer": "Bye."}
     assert task.data.items() >= (expected | {"user_messages": ["Thanks."], "customer": 0}).items()
 
 
@@ -128,14 +130,17 @@ def test_each_row_of_a_messy_export_is_used_or_named_by_its_file_and_line(tmp_pa
         "c.jsonl.gz is not a whole",
     ]
     assert [entry[: len(start)] for entry, start in zip(places(intake.rejected), starts, strict=True)] == starts
-    assert places(intake.flawed) == ["a.jsonl, line 61: message 3 makes 2 calls, and 1 results follow"]
-    assert [entry.split(" has")[0] for entry in places(intake.superseded)] == ["a.jsonl, line 1"]
+    assert sorted(places(intake.flawed)) == [
+        "a.jsonl, line 61: message 3 makes 2 calls, and 1 results follow",
+        "a.jsonl, line 62: it ends on a call with no result",
+    ]
+    assert [entry.split(" is")[0] for entry in places(intake.superseded)] == ["a.jsonl, line 1"]
     assert tasks.keys() == {row["key"] for row in rows(60) + messy[:6]} | {"b", "c"}
     assert tasks["c0"].data["answer"] == "Found." and tasks["gateway"].data["answer"] == "No."
     assert "gold_calls" not in tasks["no-result"].data and not tasks["unanswered"].data["succeeded"]
     assert [each.role for each in prompt_of(tasks["greets"])] == ["assistant", "user"]
     taught = {task.key for side in ("training", "held_out") for task in sets[side].lessons}
-    assert tasks.keys() - taught == {"no-result", "unanswered"}
+    assert tasks.keys() - taught == {"no-result", "ends-on-a-call", "unanswered"}
     assert all(Conversation.of(task) for side in ("training", "held_out") for task in sets[side].lessons)
 
 
@@ -172,6 +177,40 @@ def test_no_customer_or_transcript_is_on_both_sides_and_only_training_successes_
     assert {t.key for t in sets["conversations"].tasks} == {
         t.data["transcript"] for t in training if t.data["succeeded"]
     }
+
+
+def test_of_a_gateways_rows_only_each_conversations_last_is_used_and_a_cut_reply_is_not_imitated(tmp_path):
+    def logged(number, count, finish="stop"):
+        said = [say("user", f"Order {number}"), *WHOLE[2:]]
+        response = {"choices": [{"message": said[count], "finish_reason": finish}]}
+        return {"messages": said[:count], "response": response, "outcome": 1, "answer": None}
+
+    given = [logged(number, count) for number in range(20) for count in (1, 4, 6)] + [logged(20, 4, "length")]
+    sets = sets_of(write_rows(tmp_path / "day.jsonl", given))
+    intake, answers = sets["training"].intake, [task.data["answer"] for task in by_key(sets).values()]
+    assert (len(intake.superseded), len(answers), answers.count("Bye.")) == (40, 21, 20)
+    assert intake.flawed == [f"{tmp_path}/day.jsonl, line 61: its last reply was cut off"]
+
+
+def test_a_damaged_line_costs_only_itself_and_a_broken_file_is_not_taken_for_one_row(tmp_path):
+    attached = say("user", [{"type": "file", "file": {"file_data": "aGk="}}])
+    odd = [{"key": "file", "messages": [attached]}, {"key": "mute", "messages": [*ASKED, say("assistant", [])]}]
+    lines = [json.dumps(row) for row in rows(40) + odd]
+    (tmp_path / "a.jsonl").write_text("\n".join([*lines[:3], "\0\0\0", *lines[3:]]))
+    intake = sets_of(tmp_path)["training"].intake
+    assert str(intake) == "43 transcripts, 2 rejected, 1 flawed"
+    (tmp_path / "b.json").write_text(f"[{lines[0]}, oops, {lines[1]}]")
+    with pytest.raises(TurncreditError, match=r"1 of 2 files cannot be read to their end.*b.json, line 1"):
+        sets_of(tmp_path)
+
+
+def test_screening_replays_a_transcript_with_its_own_user_and_a_long_one_stops_nothing(tiny_folder, tmp_path):
+    given = [*rows(8), {"key": "long", "outcome": True, "messages": [say("user", "x" * 2000), say("assistant", "No.")]}]
+    env = ENV | {"code": {"tools.py": f"FORKING = 'copy'{TOOLS}"}, "data": write_rows(tmp_path / "day.jsonl", given)}
+    env |= {"user": {"script": "recorded"}, "held_out": 0.4}
+    changes = {"screen": "{sft: true, samples: 1}", "rollout__max_context_tokens": 1000, "env": json.dumps(env)}
+    run = prepared(tmp_path / "run", tiny_folder, **changes)
+    assert screen(run, "sft")["metrics"] == {"kept": len(run.tasks("conversations"))}
 
 
 def test_a_later_start_shows_the_recorded_calls_and_does_not_run_them(tmp_path):

@@ -94,6 +94,11 @@ def test_a_users_failure_is_left_out_of_credit_and_of_the_success_rate(reply):
     assert scorecard(Forest([group]), lambda task: task.key, None)["success"]["mean"] == 0.5
 
 
+def test_a_users_failure_excuses_no_episode_that_was_ending_anyway():
+    (episode,) = play(with_user(["crash"], SCRIPT, max_turns=1), **TASK).episodes
+    assert (episode.excused, episode.reward) == (False, 0)
+
+
 @pytest.mark.parametrize("response", [(503, {}), (401, {}), completion("I wan", finish="length"), completion(None)])
 def test_an_endpoints_failure_is_excused(response):
     with serving(lambda *_: response) as url:

@@ -1,6 +1,7 @@
 """The template that a model is served with gives, from OpenAI's messages, the prompts that it was trained on."""
 
 import copy
+import re
 
 import pytest
 from hypothesis import given
@@ -31,10 +32,11 @@ def test_a_server_renders_a_conversation_as_training_did_and_as_a_recorded_prefi
     chat = Chat(tokenizer(family))
     template = chat.served_template(TOOLS)
 
-    @given(st.booleans(), ROUNDS, st.booleans())
-    def check(system, rounds, with_tools):
+    @given(st.booleans(), st.booleans(), ROUNDS, st.booleans())
+    def check(system, greets, rounds, with_tools):
         tools = TOOLS if with_tools else []
-        messages = [{"role": "system", "content": "Help."}] * system + [{"role": "user", "content": "Hi."}]
+        messages = [{"role": "system", "content": "Help."}] * system
+        messages += [{"role": "assistant", "content": "Welcome."}] * greets + [{"role": "user", "content": "Hi."}]
         for words, calls, preface, heard in rounds:
             calls = calls[: 1 if "llama3_" in family else 2]  # its template refuses two
             listed = [{"id": str(n), "function": {"name": "note", "arguments": each}} for n, each in enumerate(calls)]
@@ -45,13 +47,23 @@ def test_a_server_renders_a_conversation_as_training_did_and_as_a_recorded_prefi
         task = Task("task", {"messages": [*copy.deepcopy(messages), {"role": "assistant", "content": "Bye."}]})
         trained = chat.decode(imitation([task], chat, tools, 8192).episodes[0].turns[-1].prompt())
         if family == "smolvlm":  # its template puts a space before an earlier reply, which training leaves to the model
-            trained = trained.replace("Assistant:", "Assistant: ").rstrip()
+            trained = re.sub("Assistant: ?", "Assistant: ", trained).rstrip()
         assert served(family, template, messages, tools or None) == trained
         conversation = Conversation.of(task)
         prefix = conversation.history(list(conversation.replies())[:-1])
         assert chat.decode(chat.prompt(prefix, tools, [])) == trained
 
     check()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_greeting_is_the_assistants_in_every_template(family):
+    chat = Chat(tokenizer(family))
+    greeted, asked = (
+        chat.prompt([Message("system", "Help."), Message(role, "Welcome."), Message("user", "Hi.")], TOOLS, [])
+        for role in ("assistant", "user")
+    )
+    assert greeted != asked and "Welcome." in chat.decode(greeted)
 
 
 def test_the_template_options_and_code_calls_are_built_in():

@@ -110,7 +110,7 @@ from types import SimpleNamespace
 from turncredit.kubeflow import pod
 from turncredit.evaluation.metrics import too_many_errors, tool_failure_note
 from turncredit.episodes.forest import *
-turn = Turn(None, 0, [], [], [], calls=[Call("find", failure="KeyError: >> {MARKER}")])
+turn = Turn(None, 0, [], [], [], calls=[Call("find", failure="KeyError: >>> {MARKER}")])
 forest = Forest([Group(Task("a"), episodes=[Episode([turn], end="error", error="{MARKER}\\n{MARKER}")])])
 pod.take_settings()
 with pod.entered():

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
@@ -16,18 +16,19 @@ from turncredit.errors import TurncreditError
 
 _TEXT_PARTS = {"text", "input_text", "output_text"}
 _PARTS = _TEXT_PARTS | {"image_url", "input_image", "input_audio", "refusal", "reasoning", "thinking", "tool_use"}
+_ATTACHED = ("file", "input_file")
 
 
 def _text(content: Any) -> Any:
     """Parts of text are joined. Any other JSON, such as a tool's list of results, is spelt as a live tool's is."""
     if content is None or isinstance(content, str):
         return content or ""
-    kinds = (
-        {str(each.get("type")) for each in content if isinstance(each, dict)} if isinstance(content, list) else set()
-    )
+    parts = [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+    kinds = {str(each.get("type")) for each in parts}
     if SLOT in (content if kinds else ()):
         return _text([{"type": "text", "text": PLACE} if each == SLOT else each for each in content])
-    if not kinds & _PARTS:
+    attached = any(each.get("type") in _ATTACHED and each.keys() & {"file", "file_id", "file_data"} for each in parts)
+    if not (kinds & _PARTS or attached):
         return json.dumps(content, ensure_ascii=False)
     if not kinds <= _TEXT_PARTS or not all(
         isinstance(each, dict) and isinstance(each.get("text"), str) for each in content
@@ -90,6 +91,20 @@ class _Entry(Said):
     weight: Literal[0, 1] | None = None
     _pictures: tuple[Image, ...] = ()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _part_a_line(cls, said: Any) -> Any:
+        """As a server joins them. Only a tool's message may be other JSON, such as an empty list."""
+        if not (isinstance(said, dict) and isinstance(parts := said.get("content"), list)):
+            return said
+        if not (parts or said.get("role") == "tool"):
+            return said | {"content": None}
+        spaced = parts[:1]
+        for before, part in pairwise(parts):
+            texts = all(isinstance(each, dict) and str(each.get("type")) in _TEXT_PARTS for each in (before, part))
+            spaced += [{"type": "text", "text": "\n"}] * texts + [part]
+        return said | {"content": spaced}
+
 
 @dataclass(frozen=True)
 class Shown:
@@ -128,11 +143,17 @@ class Recording(Fields):
 
     @property
     def opening(self) -> list[Message]:
-        """A greeting that comes before anything else is part of it, since it has no prompt to be learned after."""
-        return list(self._heard(0, [])) or next(self._replies()).messages
+        """All before the first reply to a user. Many templates can give a greeting no prompt to be learned after."""
+        greetings = islice(self._replies(), self._greetings)
+        return [*self._heard(0, []), *(message for each in greetings for message in each.messages)]
+
+    @property
+    def _greetings(self) -> int:
+        roles = [entry.role for entry in self.messages]
+        return roles[: roles.index("user")].count("assistant") if "user" in roles else 0
 
     def replies(self) -> Iterator[Shown]:
-        return islice(self._replies(), self.messages[0].role == "assistant", None)
+        return islice(self._replies(), self._greetings, None)
 
     def history(self, replies: Sequence[Shown]) -> list[Message]:
         return [*self.opening, *(message for reply in replies for message in reply.messages)]

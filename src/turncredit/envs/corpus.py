@@ -66,6 +66,7 @@ class Corpus:
             # The images that a lone file names are not in the digest, and may have changed.
             if not corpus.index.exists() or (path.is_file() and corpus.has_images):
                 _build(path, corpus.index)
+            corpus.index.touch()  # a retention period counts from its last use
         return corpus
 
     @property

@@ -113,10 +113,13 @@ class Instance:
         with suppress(EnvironmentFailure):  # the episode has its result, or a failure of its own
             await self.run("close_episode", self.env.close_episode)
 
-    async def step(self, calls: Sequence[Call], answer: str, before: Sequence[Message] | None = None) -> list[Message]:
+    async def step(
+        self, calls: Sequence[Call], answer: str, before: Sequence[Message] | None = None, last: bool = False
+    ) -> list[Message]:
         """Plays one reply. Calls run in the order written. No messages back means that the user has left.
 
         In a replay, `before` is what was heard the first time. A model that plays the user would not say it again.
+        After the `last` reply nothing that it says can matter, so neither does its failure.
         """
         if calls:
             heard = [await self._call(call) for call in calls]
@@ -131,7 +134,8 @@ class Instance:
         heard, earlier, user = self._redacted(heard), self.attempt.steps, self._driver.user
         if user and not (calls or heard or self.env.done):
             asked = replace(self.attempt, steps=(*earlier, Step(answer, calls, [])))
-            heard = await self._hear(user, asked) if before is None or user.script else list(before)
+            with suppress(*[UserFailure] * last):
+                heard = await self._hear(user, asked) if before is None or user.script else list(before)
         self.attempt = replace(self.attempt, steps=(*earlier, Step(answer, calls, heard)))
         return heard
 
@@ -199,7 +203,7 @@ class Instance:
             raise UserFailure(str(failure)) from failure
         except TurncreditError as error:
             raise UserFailure(f"{_USER} failed: {error}") from error
-        return [] if said is None else [Message("user", said)]
+        return [] if said is None else self._redacted([Message("user", said)])
 
     def _redacted(self, messages: Sequence[Message]) -> list[Message]:
         return list(map(redaction.message, messages) if (redaction := self._driver.redaction) else messages)

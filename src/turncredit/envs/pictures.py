@@ -9,6 +9,7 @@ from os.path import expanduser, isfile
 from pathlib import Path
 from typing import Any
 
+from turncredit.credentials import quoted
 from turncredit.episodes.forest import Image
 from turncredit.episodes.images import MAX_BYTES, SUFFIXES, ImageError, plain
 
@@ -41,7 +42,7 @@ def read_image(source: Any, folder: Path, name: str) -> Image:
     if isinstance(source, dict):
         source = source.get("bytes") or source.get("url") or source.get("path")
     if not isinstance(source, str):
-        raise ImageError(f"{name} must be a path, a data URI or base64, and is {source!r:.80}")
+        raise ImageError(f"{name} must be a path, a data URI or base64, and is {quoted(repr(source)[:80])}")
     source = source.strip()
     if "://" in source[:12]:
         raise ImageError(f"{name} is at a URL, and those are never fetched; save it beside the data, and give its path")
@@ -55,7 +56,9 @@ def read_image(source: Any, folder: Path, name: str) -> Image:
     try:
         data = base64.b64decode("".join(source.rpartition(";base64,")[2].split()), validate=True)
     except (binascii.Error, ValueError):
-        raise ImageError(f"{name} is neither base64 nor the path of an image file: {source!r:.80}") from None
+        raise ImageError(
+            f"{name} is neither base64 nor the path of an image file: {quoted(repr(source)[:80])}"
+        ) from None
     return plain(Image(data), name)
 
 

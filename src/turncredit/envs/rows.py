@@ -16,6 +16,7 @@ from turncredit.episodes.nesting import ShallowDecoder
 from turncredit.errors import TurncreditError, one_line
 
 MAX_ROW_CHARACTERS = 256_000_000  # a contest problem's tests can take a hundred million
+ABANDONED = "; the rest of that file was not read"
 _CHUNK, _BATCH_BYTES = 2**16, 2**24
 _SPACE, _UNDECODED = re.compile(r"\s*"), re.compile("[\udc80-\udcff]")
 Row = dict[str, Any]
@@ -45,7 +46,8 @@ def read_rows(path: Path, reject: Reject = refuse) -> Iterator[tuple[str, Row]]:
             else:
                 reject(str(row) if isinstance(row, TurncreditError) else f"{where} must be an object, as in {{...}}")
     except TurncreditError as error:
-        reject(str(error) + "; the rest of that file was not read" * (reject is not refuse))
+        cut_off = isinstance(error.__context__, EOFError)  # so that it has no rest
+        reject(str(error) + ABANDONED * (reject is not refuse and not cut_off))
 
 
 def _read(path: Path) -> Rows:
@@ -66,11 +68,11 @@ def _read(path: Path) -> Rows:
         raise TurncreditError(f"{path} is not a whole gzip file: {error}") from None
 
 
-def _lines(file: TextIO, path: Path) -> Iterator[str]:
+def _lines(file: TextIO, path: Path, checked: bool = True) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_ROW_CHARACTERS:
             raise TurncreditError(f"{path}, line {number} is over the limit of {MAX_ROW_CHARACTERS:,} characters")
-        if "\0" in line:
+        if checked and "\0" in line:
             raise TurncreditError(f"{path} is not UTF-8 text, at line {number}; save it as UTF-8")
         yield line
 
@@ -94,9 +96,9 @@ def _not_json(where: str, error: Exception) -> TurncreditError:
 
 
 def _json_lines(file: TextIO, path: Path) -> Rows:
-    for number, line in enumerate(_lines(file, path), 1):
+    for number, line in enumerate(_lines(file, path, checked=False), 1):
         where = f"{path}, line {number}"
-        if not line.isascii() and _UNDECODED.search(line):
+        if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
             yield where, TurncreditError(f"{path} is not UTF-8 text, at line {number}; save it as UTF-8")
         elif line.strip():
             try:

@@ -1,21 +1,25 @@
 """An agent's recorded conversations, as tasks to play again and as examples to imitate."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
+import numpy as np
 from pydantic import JsonValue, model_validator
 
 from turncredit.config import EnvConfig, TranscriptsConfig
 from turncredit.envs.base import Environment
-from turncredit.envs.columns import FromJson, read_tasks
+from turncredit.envs.columns import read_tasks
 from turncredit.envs.conversations import Recording, Shown
 from turncredit.envs.prompted import stored_prompt
+from turncredit.envs.rows import ABANDONED, data_files
+from turncredit.envs.snapshot import TaskFile
 from turncredit.envs.tools import Schema
 from turncredit.episodes.forest import Message, Task, images_in
 from turncredit.errors import TurncreditError
+from turncredit.seeds import digest
 
 SOURCE = "transcript"  # the field that holds the key of a task's transcript
 
@@ -24,20 +28,21 @@ class Transcript(Recording):
     optional = ("goal", "outcome", "tools", "response")
     goal: str | None = None
     outcome: JsonValue = None
-    response: Annotated[dict[str, Any] | None, FromJson] = None
+    response: None = None
+    finish_reason: str | None = None  # of the response, if it had one
 
     @model_validator(mode="before")
     @classmethod
     def _with_response(cls, row: dict[str, Any]) -> dict[str, Any]:
         """A gateway logs each request, and beside it the completion, which holds the last reply."""
-        if not (response := row.get("response")):
+        if not row.get("response"):
             return row | {"response": None}
         try:
-            response, said = (
-                json.loads(each) if isinstance(each, str) else each for each in (response, row["messages"])
-            )
-            return row | {"messages": [*said, response["choices"][0]["message"]], "response": None}
-        except (ValueError, LookupError, TypeError):
+            response, said = (json.loads(v) if isinstance(v, str) else v for v in (row["response"], row["messages"]))
+            choice = response["choices"][0]
+            ending = {"response": None, "finish_reason": choice.get("finish_reason") or "stop"}
+            return row | ending | {"messages": [*said, choice["message"]]}
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise ValueError("response should be a chat completion, beside the messages of its request") from None
 
     @model_validator(mode="after")
@@ -54,6 +59,10 @@ class Transcript(Recording):
             replies.extend(self.replies())
         except ValueError as flaw:
             return replies, str(flaw)
+        if self.finish_reason in ("length", "content_filter"):
+            return replies[:-1], "its last reply was cut off"
+        if replies and replies[-1].calls and not replies[-1].observations:
+            return replies[:-1], "it ends on a call with no result"
         return replies, None
 
     @property
@@ -94,7 +103,7 @@ class Intake:
         return ", ".join([f"{self.read + len(self.rejected):,} transcripts", *counts])
 
     def supersede(self, earlier: Task, later: Task) -> None:
-        self.superseded.append(f"{earlier.where} has the same key as {later.where}, which is used in its place")
+        self.superseded.append(f"{earlier.where} is carried on by {later.where}, which is used in its place")
 
 
 def read_transcripts(path: Path | None, env: EnvConfig, split_by: str | None, intake: Intake) -> Iterator[Task]:
@@ -106,8 +115,6 @@ def read_transcripts(path: Path | None, env: EnvConfig, split_by: str | None, in
         if split_by and task.data.get(split_by) in (None, ""):
             intake.rejected.append(f"{task.where} has no {split_by!r} to split by")
             continue
-        if flaw := Transcript.of(task).sound[1]:
-            intake.flawed.append(f"{task.where}: {flaw}")
         unmet = {name for name in unmet if task.data[name] is None}
         intake.read += 1
         yield task
@@ -116,8 +123,39 @@ def read_transcripts(path: Path | None, env: EnvConfig, split_by: str | None, in
             f"{len(intake.rejected):,} of {intake.read + len(intake.rejected):,} transcripts cannot be used, which is "
             f"over env.transcripts.max_rejected_share; the first: {intake.rejected[0]}"
         )
+    abandoned = [entry for entry in intake.rejected if entry.endswith(ABANDONED)]
+    if len(abandoned) > env.transcripts.max_rejected_share * (files := sum(1 for _ in data_files(path))):
+        raise TurncreditError(
+            f"{len(abandoned):,} of {files:,} files cannot be read to their end, which is over "
+            f"env.transcripts.max_rejected_share; the first: {abandoned[0]}"
+        )
     if unmet and intake.read:
         raise TurncreditError(f"env.columns: no transcript has {env.columns[min(unmet)]!r} to use as {min(unmet)}")
+
+
+def latest(sides: Sequence[TaskFile], split_by: str | None, intake: Intake) -> list[TaskFile]:
+    """A gateway logs a conversation once for each reply. Only the last of those rows is kept, whatever its side."""
+
+    def marks(task: Task) -> list[str]:
+        """Of its messages up to each reply."""
+        if not task.data["finish_reason"]:
+            return []
+        running, found = digest(task.data[split_by] if split_by else ""), []
+        for said in task.data["messages"]:
+            running = digest(
+                [running, said["role"], said["content"], [c["function"] for c in said["tool_calls"] or ()]]
+            )
+            found += [running] * (said["role"] == "assistant")
+        return found
+
+    carried_on = {mark: (side, n) for side in sides for n, task in enumerate(side) for mark in marks(task)[:-1]}
+
+    def is_latest(task: Task) -> bool:
+        if later := next((carried_on.get(mark) for mark in marks(task)[-1:]), None):
+            intake.supersede(task, later[0][later[1]])
+        return not later
+
+    return [side[np.flatnonzero(list(map(is_latest, side)))] if carried_on else side for side in sides]
 
 
 def tasks_from(stored: Task, settings: TranscriptsConfig) -> Iterator[Task]:
@@ -134,7 +172,9 @@ def tasks_from(stored: Task, settings: TranscriptsConfig) -> Iterator[Task]:
         if teaches and rest:
             calls = [call.record for reply in rest for call in reply.calls]
             data |= {
-                name: found for name, found in (("gold_calls", calls), ("answer", rest[-1].text)) if name not in shared
+                name: found
+                for name, found in (("gold_calls", calls), ("answer", rest[-1].text))
+                if shared.get(name) in (None, "")
             }
         key = stored.key if number == 1 else f"{stored.key}#{number}"
         yield replace(stored, key=key, data=shared | data, images=images_in(prefix, []))

@@ -26,6 +26,11 @@ RESERVED = BREAK + _REASONING + _BODY + _IMAGE
 _TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _DATE = date(2024, 7, 26)
 
+_BEFORE_A_GREETING = """{%- set _first = (messages[0].role in ("system", "developer")) | int -%}
+{%- if messages[_first:] and messages[_first].role == "assistant" -%}
+  {%- set messages = messages[:_first] + [{"role": "user", "content": ""}] + messages[_first:] -%}
+{%- endif -%}"""
+
 Entry = dict[str, Any]
 _USER = {"role": "user", "content": "probe-user"}
 _CALL = Call("probe_tool", {"key": "value"})
@@ -71,10 +76,16 @@ class Template:
         self.foreign_calls = not (native or dialect) and "A probe." in self._probe([_USER], [_TOOL])
         self.dialect: Dialect = dialect or (native or DIALECTS)[0]
         self.takes_reasoning = _REASONING in answered + called
+        tools = [_TOOL] * self.native_tools
+        greeted, doubled = (self._probe([_USER | {"role": role}, _USER], tools) for role in ("assistant", "user"))
+        self._takes_greeting = greeted not in ("", doubled)
 
     def render(self, history: Sequence[Message | Hole], tools: Sequence[Entry]) -> list[str | Hole]:
         """The prompt for the next reply, as text and holes in turn."""
         entries = [self._entry(item, following) for item, following in zip(history, [*history[1:], None], strict=True)]
+        first = int(entries[0]["role"] == "system")
+        if not self._takes_greeting and [entry["role"] for entry in entries[first : first + 1]] == ["assistant"]:
+            entries.insert(first, {"role": "user", "content": ""})
         if not self.native_tools:
             entries, tools = _spell_out_tools(entries, self.dialect.guide(tools) if tools else ""), []
         if not self._takes_system:
@@ -104,6 +115,7 @@ class Template:
         options = dict(self._options)
         own = options.pop("chat_template", None) or self._tokenizer.get_chat_template(tools=list(tools) or None)
         lines = [f"{{%- set {name} = {name} | default({value!r}) -%}}" for name, value in options.items()]
+        lines += [_BEFORE_A_GREETING] * (not self._takes_greeting)
         if not self.native_tools:
             before, _, after = Dialect().guide([{"function": 0}]).partition("0")
             settings = {"_before_tools": before, "_after_tools": after, "_image": _IMAGE}

@@ -63,8 +63,8 @@ def scorecard(forest: Forest, family: Callable[[Task], str], family_metric: str 
 
     sizes = sorted({samples, *(2**power for power in range(samples.bit_length()))})
     metrics = {name: over(groups, own(name)) for name in sorted({name for each in episodes for name in each.metrics})}
-    if family_metric:
-        metrics[family_metric] = estimate(list(_whole_families(groups, family)))
+    if family_metric and (wholes := list(_whole_families(groups, family))):
+        metrics[family_metric] = estimate(wholes)
     strata = sorted({group.task.stratum for group in groups})
     return {
         "tasks": len(groups),
@@ -87,11 +87,12 @@ def scorecard(forest: Forest, family: Callable[[Task], str], family_metric: str 
 
 
 def _whole_families(groups: Sequence[Group], family: Callable[[Task], str]) -> Iterator[list[float]]:
-    """For each family and each sample, whether all its tasks were solved."""
+    """For each family and each sample, whether all its tasks were solved, unless one was excused."""
     solved = defaultdict(list)
     for group in groups:
-        solved[family(group.task)].append([episode.success for episode in group.episodes])
-    return (np.all(each, axis=0).astype(float).tolist() for each in solved.values())
+        solved[family(group.task)].append([np.nan if e.excused else e.success for e in group.episodes])
+    wholes = (np.min(each, axis=0).astype(float) for each in solved.values())
+    return filter(None, (each[~np.isnan(each)].tolist() for each in wholes))
 
 
 def _tokens(episodes: Sequence[Episode]) -> dict[str, float]:

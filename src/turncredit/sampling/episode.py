@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
+from turncredit.credentials import quoted
 from turncredit.envs.driver import Driver, Instance
 from turncredit.envs.outages import EnvironmentFailure, UserFailure
 from turncredit.episodes.forest import Call, End, Episode, Group, Task, Turn
@@ -40,8 +41,9 @@ async def _converse(instance: Instance, turns: list[Turn], max_turns: int, speak
             return "context_full"
         turn = turns[-1]
         turn.evidence |= await instance.candidate()
+        last = turn.stop == "length" or len(turns) == max_turns
         # A cut reply is played too: a right answer that ends at the limit keeps its reward.
-        turn.observations = await instance.step(turn.calls, answer)
+        turn.observations = await instance.step(turn.calls, answer, last=last)
         turn.score = await instance.score()
         if turn.stop == "length":
             return "truncated"
@@ -56,7 +58,9 @@ async def open_group(group: Group, instance: Instance) -> None:
         group.opening, group.tools = start
     elif start != (group.opening, group.tools):
         name = type(instance.env).__name__
-        raise TurncreditError(f"{name} started task {group.task.key!r} in two ways; derive the start from the task")
+        raise TurncreditError(
+            f"{name} started task {quoted(group.task.key)} in two ways; derive the start from the task"
+        )
 
 
 def add_untokenised(turns: list[Turn], text: str, calls: Sequence[Call]) -> Turn:

@@ -104,13 +104,18 @@ def try_tasks(config: Config, sets: Mapping[str, TaskSet], chat: Chat) -> None:
     asyncio.run(in_turn())
     if CONVERSATIONS in sets:
         tools, deadline = tools_of(sets["training"].driver, sets["training"].tasks[0]), time.monotonic() + TRIAL_SECONDS
+        fault = None
         for task in takewhile(lambda _: time.monotonic() < deadline, sets[CONVERSATIONS].tasks):
             if not imitation([task], chat, tools, config.rollout.max_context_tokens).episodes[0].turns:
-                raise TurncreditError(f"{task.where} has a first reply that ends past rollout.max_context_tokens")
+                fault = f"{task.where} has a first reply that ends past rollout.max_context_tokens"
+            elif not config.sft.data:  # among transcripts, some are bound to be too long
+                return
+        if fault:
+            raise TurncreditError(fault)
 
 
 async def _try(config: Config, name: str, driver: Driver, chat: Chat, tasks: Iterable[Task], forks: bool) -> None:
-    deadline = time.monotonic() + TRIAL_SECONDS
+    deadline, fitted, fault = time.monotonic() + TRIAL_SECONDS, False, None
     for task in tasks:
         try:
             async with driver.instance() as instance:
@@ -119,7 +124,12 @@ async def _try(config: Config, name: str, driver: Driver, chat: Chat, tasks: Ite
                     await instance.saved()
         except EnvironmentFailure as failure:
             raise TurncreditError(f"{name} cannot start {task.name}: {failure}") from failure
-        if length >= config.rollout.max_context_tokens:
-            raise TurncreditError(f"{task.name} starts with {length} tokens; raise rollout.max_context_tokens")
-        if time.monotonic() > deadline or driver.environment.forking == "never":
+        if length < config.rollout.max_context_tokens:
+            fitted = True
+        else:
+            fault = f"{task.name} starts with {length} tokens; raise rollout.max_context_tokens"
+        stops = fault and not config.env.transcripts
+        if stops or time.monotonic() > deadline or (fitted and driver.environment.forking == "never"):
             break
+    if fault and not (fitted and config.env.transcripts):
+        raise TurncreditError(fault)

@@ -1,7 +1,7 @@
 """A run's sets of tasks: those to train on, those held out, each guard set, and the warm start's conversations."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from turncredit.envs.conversations import Conversation
 from turncredit.envs.driver import Driver
 from turncredit.envs.pictures import COLUMNS
 from turncredit.envs.snapshot import TaskFile, split, spool
-from turncredit.envs.transcripts import SOURCE, Intake, Transcript, read_transcripts, tasks_from
+from turncredit.envs.transcripts import SOURCE, Intake, Transcript, latest, read_transcripts, tasks_from
 from turncredit.episodes.forest import Task
 from turncredit.errors import TurncreditError
 from turncredit.stages.parts import make_driver
@@ -98,7 +98,10 @@ def load_split(env: EnvConfig, driver: Driver, held_out: float, key: str = "env.
         tasks = read_transcripts(path, env, by, intake) if intake else environment.tasks(path)
         if path and env.data and etags:
             tasks = (replace(task, where=renamed(task.where, path, env.data)) for task in tasks)
-        sides = split(_chosen(tasks, env, driver), held_out, by, intake.supersede if intake else None)
+        sides: Sequence[TaskFile] = split(
+            _chosen(tasks, env, driver), held_out, by, intake.supersede if intake else None
+        )
+        sides = latest(sides, by, intake) if intake else sides
         for entries in intake.entries.values() if intake and path and env.data and etags else ():
             entries[:] = [renamed(entry, cast(Path, path), str(env.data)) for entry in entries]
     training, held = (_playable(TaskSet(env, driver, _redacted(each, env, driver), etags, intake)) for each in sides)
@@ -115,11 +118,16 @@ def _redacted(tasks: TaskFile, env: EnvConfig, driver: Driver) -> TaskFile:
 
 def _playable(read: TaskSet) -> TaskSet:
     """Transcripts are split before they become tasks and lessons, so none that is held out is ever imitated."""
-    if not (settings := read.env.transcripts):
+    if not ((settings := read.env.transcripts) and (intake := read.intake)):
         return read
     tasks = spool(task for transcript in read.tasks for task in tasks_from(transcript, settings))
-    lessons = read.tasks[np.flatnonzero([Transcript.of(each).teaches(settings) for each in read.tasks])]
-    return replace(read, tasks=tasks, lessons=lessons)
+    teaching = []
+    for stored in read.tasks:
+        transcript = Transcript.of(stored)
+        teaching.append(transcript.teaches(settings))
+        if flaw := transcript.sound[1]:
+            intake.flawed.append(f"{stored.where}: {flaw}")
+    return replace(read, tasks=tasks, lessons=read.tasks[np.flatnonzero(teaching)])
 
 
 def split_field(env: EnvConfig, driver: Driver) -> str | None:

@@ -153,7 +153,7 @@ class _Examination:
         driver = replace(self._unjudged(), user=self._driver.user)
         if driver.environment.forking == "never" and driver.environment.provides("respond"):
             return "note", "it was not tried, since a reply may have real effects"
-        episode = self._run(play_recorded(driver, self._task, ["Could you tell me more?"]))
+        episode = self._run(play_recorded(driver, self._task, ["Could you tell me more?", "Goodbye."]))
         if episode.error:
             raise Finding(episode.error)
         return "ok", "it answered a question" if episode.turns[0].observations else "it left after one reply"

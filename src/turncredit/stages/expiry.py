@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import cast
 
 from turncredit.caches import evict_text
 from turncredit.errors import TurncreditError, one_line
-from turncredit.stages.run import FORMAT, Run, store_of
+from turncredit.stages.run import FORMAT, read_record, store_of
 from turncredit.tracking.store import is_s3, open_store, to_json
 
 EXPIRED = "expired.json"
@@ -22,7 +23,7 @@ _QUOTING = ("report.html", "run.log")  # writing one of these again does not sta
 def expiry_note(run_uri: str, every_run: bool) -> str:
     """For the end of a run: sees to those beside it, if it has a period itself or `every_run` does so."""
     try:
-        days = Run.open(run_uri).config.retention_days if store_of(run_uri).has("prepare") else None
+        days = _period(run_uri) if store_of(run_uri).has("prepare") else None
         if days:
             evict_text(days)
         expired = expire(posixpath.dirname(run_uri)) if days or every_run else []
@@ -37,7 +38,15 @@ def expire(runs: str, days: float | None = None) -> list[str]:
     found = [root] if store_of(root).has("prepare") else list(_runs_in(root))
     if not found and days is not None:
         raise TurncreditError(f"{runs} is no run, and holds none")
-    return [uri for uri in found if _expire(uri, days)]
+    expired, faults = [], []
+    for uri in found:
+        try:
+            expired += [uri] * _expire(uri, days)
+        except (TurncreditError, OSError, LookupError) as error:  # which must not keep the rest for ever
+            faults.append(f"{uri}: {one_line(error)}")
+    if faults:
+        raise TurncreditError(f"{len(expired)} runs expired, and {len(faults)} could not be seen to; {faults[0]}")
+    return expired
 
 
 def check_unexpired(uri: str) -> None:
@@ -47,7 +56,7 @@ def check_unexpired(uri: str) -> None:
 
 def _expire(uri: str, days: float | None) -> bool:
     """The period counts from the newest episodes, so a run that is still going keeps its tasks."""
-    period = Run.open(uri).config.retention_days if days is None else days
+    period = _period(uri) if days is None else days
     if period is None:
         return False
     home, files = open_store(uri), _files(uri)
@@ -59,6 +68,11 @@ def _expire(uri: str, days: float | None) -> bool:
     for file in reversed(due):  # the episodes last, so that an interrupted deletion is taken up again
         home.write(file, None)
     return bool(due)
+
+
+def _period(uri: str) -> float | None:
+    """From the record as it stands, since another release may have written settings that this one does not know."""
+    return cast(float | None, read_record(store_of(uri), "prepare")["config"].get("retention_days"))
 
 
 def _is_one_of(file: str, patterns: tuple[str, ...]) -> bool:

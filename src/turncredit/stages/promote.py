@@ -82,6 +82,8 @@ def _contend(run: Run, version: "ModelVersion", final: Record, champion: Record)
     client, alias = run.tracker.client, run.config.mlflow.alias
     with alias_lock(client, version):
         judged = _judge(run, version, final, champion, run.champion_version)
+        if client.get_model_version(version.name, version.version).tags.get("approval") == "rolled_back":
+            return judged.void("an earlier attempt promoted it, and it was rolled back")
         looks = {run.champion_version: judged.gate.look}
         holder = find_version(client, version.name, alias)
         number = str(holder.version) if holder else None

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from turncredit.config import UserConfig
 from turncredit.envs.conversations import Conversation
 from turncredit.envs.prompted import stored_prompt
+from turncredit.envs.transcripts import tasks_from
+from turncredit.envs.users import User, recorded
 from turncredit.episodes.answers import FOOTER, HEADER, tagged
 from turncredit.episodes.forest import Episode, Forest, Fork, Group, Task, images_in
 from turncredit.errors import TurncreditError
@@ -88,10 +91,14 @@ async def _replayed(agent: "Agent", stored: Task) -> Group:
     conversation = Conversation.of(stored)
     opening, replies = conversation.opening, list(conversation.replies())
     prompt, answer = stored_prompt(opening), stored.data.get("answer")
-    data = stored.data | {"prompt": prompt, "answer": tagged(replies[-1].text) if answer in (None, "") else answer}
+    config, driver, data = agent.config, replace(agent.rollout.driver, user=None), stored.data
+    if config.env.transcripts and not config.sft.data:  # its own user speaks again
+        data = next(tasks_from(stored, config.env.transcripts)).data
+        driver = replace(driver, user=User(UserConfig(script="recorded", max_turns=len(replies)), recorded))
+    data = data | {"prompt": prompt, "answer": tagged(replies[-1].text) if answer in (None, "") else answer}
     group = Group(replace(stored, data=data, images=images_in(opening, [])))
     script = [each.calls or agent.chat.parse([], agent.chat.encode(each.text)).calls or each.text for each in replies]
-    group.episodes = [await play_recorded(agent.rollout.driver, group.task, script, lambda i: open_group(group, i))]
+    group.episodes = [await play_recorded(driver, group.task, script, lambda i: open_group(group, i))]
     return group
 
 

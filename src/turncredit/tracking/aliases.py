@@ -25,7 +25,7 @@ def crown(client: MlflowClient, version: ModelVersion, alias: str, beaten: str |
 def approve(client: MlflowClient, uri: str) -> str:
     """Only while the model that it beat still holds the alias."""
     version = resolve_version(client, uri)
-    with alias_lock(client, version):
+    with alias_lock(client, version, by_hand=True):
         version = client.get_model_version(version.name, version.version)
         facts, name = facts_of(version), uri_of(version)
         if not (alias := facts.get("awaits")):
@@ -46,7 +46,7 @@ def roll_back(client: MlflowClient, uri: str, to: int | None = None) -> str:
         raise TurncreditError(f"{uri} should be NAME, or models:/NAME@ALIAS")
     name, alias = match[1], match[2] or "champion"
     holder = resolve_version(client, f"models:/{name}@{alias}")
-    with alias_lock(client, holder):
+    with alias_lock(client, holder, by_hand=True):
         if resolve_version(client, f"models:/{name}@{alias}").version != holder.version:
             raise TurncreditError(f"@{alias} moved just now, from {uri_of(holder)}; see whether you still want this")
         facts = facts_of(holder)

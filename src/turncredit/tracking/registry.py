@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -163,9 +164,9 @@ def register(
     return client.create_model_version(name, logged.artifact_location, tracker.run_id, tags, link, model_id=model)
 
 
-def alias_lock(client: MlflowClient, version: ModelVersion) -> AbstractContextManager[None]:
-    """Kept in the registry itself, so it holds between runs that share nothing else. A retry resumes its own."""
-    return lease(_Tags(client, version.name), str(version.version), STALE_SECONDS)
+def alias_lock(client: MlflowClient, version: ModelVersion, by_hand: bool = False) -> AbstractContextManager[None]:
+    """Kept in the registry itself, so it holds between runs that share nothing else. A run's retry resumes its own."""
+    return lease(_Tags(client, version.name), uuid.uuid4().hex if by_hand else str(version.version), STALE_SECONDS)
 
 
 @dataclass(frozen=True)
