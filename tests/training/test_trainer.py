@@ -38,7 +38,7 @@ CREDIT = Credit(EPISODES, [Channel("outcome", ADVANTAGES)])
 
 def gradient(trainer, batch):
     _, metrics = trainer.backward(batch)
-    return {name: weight.grad for name, weight in trainer.weights.master.items()}, metrics["packed_tokens"]
+    return {name: weight.grad.clone() for name, weight in trainer.weights.master.items()}, metrics["packed_tokens"]
 
 
 @pytest.mark.parametrize(

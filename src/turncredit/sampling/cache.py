@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from turncredit.episodes.forest import Ints
+from turncredit.training.packing import Pack
 
 ROOT = -1
 
@@ -29,6 +30,16 @@ class KvCache:
                 break
             slots.append(slot := found)
         return slots
+
+    def find_pack(self, pack: Pack) -> Ints | None:
+        """The slots of its tokens, if all are cached."""
+        slots, path = [], [ROOT]
+        for key, depth in zip(pack.keys.tolist(), pack.depths.tolist(), strict=True):
+            if (slot := self._children.get((path[depth], key))) is None:
+                return None
+            path[depth + 1 :] = [slot]
+            slots.append(slot)
+        return np.array(slots, np.int64)
 
     def child(self, parent: int, token: int) -> int:
         """The slot of `token` after `parent`. If it is new, the caller fills it in the next forward pass."""

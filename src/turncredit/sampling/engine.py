@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 
@@ -16,6 +17,7 @@ from turncredit.sampling.draft import Draft, extend
 from turncredit.training.attention import SEGMENT_TOKENS, Segment, attend_segments
 from turncredit.training.decoder import Decoder
 from turncredit.training.packing import walk
+from turncredit.training.tape import untaped
 from turncredit.training.vision import View, Vision
 
 PREFILL_TOKENS = 1024  # in one forward pass
@@ -54,6 +56,8 @@ class Engine:
         self._decoder = decoder
         self._cache = KvCache(cache_tokens)
         self.computed_tokens = 0
+        if decoder.tape:  # a token's row there is its slot
+            decoder.tape.find = self._cache.find_pack
 
     @torch.inference_mode()
     def complete(self, drafts: Sequence[Draft]) -> None:
@@ -114,8 +118,9 @@ class Engine:
             extend(groups[chunk], head.logits(hidden[chunk]), head)
 
     def _forward(self, runs: list[_Run]) -> Tensor:
-        slots = self._decoder.tensor(np.concatenate([run.slots[-len(run.tokens) :] for run in runs]))
-        layout = list(_lay_out(runs))
+        rows = np.concatenate([run.slots[-len(run.tokens) :] for run in runs])
+        slots, layout, tape = self._decoder.tensor(rows), list(_lay_out(runs)), self._decoder.tape
+        through = tape.through if tape else untaped
 
         @cache
         def segments(window: int | None) -> list[Segment]:
@@ -123,7 +128,7 @@ class Engine:
 
         def attend(layer: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             keys, values = self._cache.write(layer, slots, key, value)
-            return attend_segments(query, keys, values, segments(window), scale)
+            return through(layer, lambda: attend_segments(query, keys, values, segments(window), scale))
 
         self.computed_tokens += len(slots)
         ids, positions = np.concatenate([run.tokens for run in runs]), [run.positions for run in runs]
@@ -131,7 +136,9 @@ class Engine:
             positions = [np.broadcast_to(each, (3, each.shape[-1])) for each in positions]
         vision = self._decoder.vision
         seen = [part for run in runs for part in run.features(vision)] if vision else []
-        return self._decoder.hidden(ids, np.concatenate(positions, -1), attend, torch.cat(seen, 1) if seen else None)
+        features = torch.cat(seen, 1) if seen else None
+        with tape.sampling(rows) if tape else nullcontext():
+            return self._decoder.hidden(ids, np.concatenate(positions, -1), attend, features)
 
 
 def _lay_out(runs: list[_Run]) -> Iterator[tuple[int, list[tuple[_Run, int]]]]:

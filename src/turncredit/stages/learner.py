@@ -18,13 +18,14 @@ from turncredit.stages.layout import Purpose, lay_out, visible_gpus
 from turncredit.stages.parts import make_method
 from turncredit.stages.team import Member, Team, everywhere
 from turncredit.tracking.store import open_store
-from turncredit.training import checkpoint
+from turncredit.training import checkpoint, cpu
 from turncredit.training.batch import Batch
 from turncredit.training.checkpoint import Part, Ranges
 from turncredit.training.hub import fetch_model
 from turncredit.training.loss import Objective
 from turncredit.training.models import LoadedModel, load_model
 from turncredit.training.packing import TokenPath
+from turncredit.training.ranks import ALONE
 from turncredit.training.shape import Shape, shape_of
 from turncredit.training.trainer import Trainer
 from turncredit.training.zero import Zero
@@ -65,6 +66,10 @@ class Learner(Member):
         config, train, decoder, rl = self.config, self.config.train, self.model.decoder, self.purpose == "rl"
         inexact = train.staleness or config.sampler.name != "local"
         cap = train.importance_cap or (IMPORTANCE_CAP if inexact else None)
+        if self.purpose != "play" and decoder.like.is_cpu and decoder.shares and decoder.ranks is ALONE:
+            # A token takes about half as much room on the tape as its activations would.
+            tokens = 2 * train.activation_tokens if train.activation_tokens else memory.pack_tokens(config)
+            decoder.start_tape(tokens, cpu.usable_memory() // (2 if train.activation_tokens else 4))
         return Trainer(
             decoder,
             self.model.weights,

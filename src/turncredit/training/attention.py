@@ -5,7 +5,7 @@ A forward pass is given an `Attend` as its `forest` argument, and every attentio
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from transformers import AttentionInterface
 
 from turncredit.episodes.forest import Ints
 from turncredit.training.packing import Pack
+from turncredit.training.tape import Through, untaped
 
 NAME = "turncredit_forest"
 SEGMENT_TOKENS = 96
@@ -49,16 +50,19 @@ class Segment:
         bias = torch.from_numpy(np.where(visible, np.float32(0), np.float32("-inf")))
         return cls(queries, torch.from_numpy(keys).to(like.device), bias.to(like).contiguous())
 
+    def repeated(self, times: int) -> Tensor:
+        return self.bias[:, None].expand(-1, times, -1).flatten(0, 1)
+
 
 def attend_segments(query: Tensor, key: Tensor, value: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
-    output = torch.empty_like(query, memory_format=torch.contiguous_format)
+    """The heads that share keys go in as more queries of one head, so that those keys are read once."""
+    grouped = query.unflatten(1, (key.shape[1], -1)).transpose(0, 1).contiguous()  # [Hkv, N, H / Hkv, D]
+    parts = []
     for segment in segments:
-        q, k, v = query[segment.queries], key.index_select(0, segment.keys), value.index_select(0, segment.keys)
-        part = scaled_dot_product_attention(
-            _by_head(q), _by_head(k), _by_head(v), segment.bias, scale=scale, enable_gqa=True
-        )
-        output[segment.queries] = part[0].transpose(0, 1)
-    return output
+        q = grouped[None, :, segment.queries].flatten(2, 3)
+        k, v = _by_head(key.index_select(0, segment.keys)), _by_head(value.index_select(0, segment.keys))
+        parts.append(scaled_dot_product_attention(q, k, v, segment.repeated(grouped.shape[2]), scale=scale)[0])
+    return torch.cat(parts, 1).view(grouped.shape).transpose(0, 1).contiguous().view(query.shape)
 
 
 def _by_head(states: Tensor) -> Tensor:
@@ -69,10 +73,13 @@ class _SegmentAttention(torch.autograd.Function):
     """Autograd would keep each segment's copy of its keys, which for a long prompt outweighs everything else."""
 
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, segments: list[Segment], scale: float) -> Tensor:
+    def forward(
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, segments: list[Segment], scale: float, through: Any
+    ) -> Tensor:
         ctx.save_for_backward(query, key, value)
         ctx.segments, ctx.scale = segments, scale
-        return attend_segments(query, key, value, segments, scale)
+        output: Tensor = through(lambda: attend_segments(query, key, value, segments, scale))
+        return output.view(query.shape)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -91,16 +98,17 @@ class _SegmentAttention(torch.autograd.Function):
             # The softmax and its derivative are taken in fp32; the other products may be in bf16.
             scores = (q.float() * ctx.scale) @ k.float().mT
             scores.view(-1, *segment.bias.shape).add_(segment.bias)
-            attention = scores.softmax(-1)
-            to_scores = scores.copy_(to_output @ v.mT).mul_(attention)
-            to_scores = to_scores.addcmul_(attention, to_scores.sum(-1, keepdim=True), value=-1).to(q.dtype)
+            attention, to_scores = torch.softmax(scores, -1, out=scores), (to_output @ v.mT).float()
+            torch._softmax_backward_data(to_scores, attention, -1, torch.float32, grad_input=to_scores)
+            to_scores = to_scores.to(q.dtype)
             to_query[segment.queries] = (to_scores @ k).view(query.shape[1], -1, width).transpose(0, 1)
             for total, part in ((to_key, to_scores.mT @ q), (to_value, attention.to(q.dtype).mT @ to_output)):
-                total.index_add_(0, segment.keys, part.transpose(0, 1).to(total, memory_format=torch.contiguous_format))
-        return to_query.mul_(ctx.scale), to_key.mul_(ctx.scale).to(key.dtype), to_value.to(value.dtype), None, None
+                total.index_add_(0, segment.keys, part.transpose(0, 1).contiguous().float())
+        gradients = to_query.mul_(ctx.scale), to_key.mul_(ctx.scale).to(key.dtype), to_value.to(value.dtype)
+        return *gradients, None, None, None
 
 
-def segment_wise(pack: Pack, like: Tensor) -> Attend:
+def segment_wise(pack: Pack, like: Tensor, through: Through = untaped) -> Attend:
     """For a CPU. In depth-first order, a run of tokens sees only itself and the ancestors of its first token."""
 
     @cache
@@ -115,8 +123,9 @@ def segment_wise(pack: Pack, like: Tensor) -> Attend:
             found.append(Segment.of(slice(start, stop), keys, visible, distance, window, like))
         return found
 
-    def attend(_: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        output: Tensor = _SegmentAttention.apply(query, key, value, segments(window), scale)  # type: ignore[no-untyped-call]
+    def attend(layer: int, window: int | None, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        arguments = segments(window), scale, partial(through, layer)
+        output: Tensor = _SegmentAttention.apply(query, key, value, *arguments)  # type: ignore[no-untyped-call]
         return output
 
     return attend

@@ -2,21 +2,24 @@
 
 import inspect
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from turncredit.episodes.forest import Image, Ints
 from turncredit.errors import TurncreditError, one_line
-from turncredit.training import attention
+from turncredit.training import attention, cpu
 from turncredit.training.attention import Attend, UnsupportedAttentionError
 from turncredit.training.balance import deal
-from turncredit.training.head import Head, Reader
+from turncredit.training.head import Head, Loss, Reader
 from turncredit.training.packing import Input, Pack, TokenPath, pack
 from turncredit.training.ranks import ALONE, Ranks
+from turncredit.training.tape import Tape
 from turncredit.training.vision import View, Vision
 
 logger = logging.getLogger(__name__)
@@ -31,7 +34,10 @@ class Decoder:
         # Dropout stays off while training too: the policy that is updated must be the one that sampled.
         self.model = model.eval()
         self.vision, self.ranks = vision, ranks
+        if self.like.is_cpu and ranks is ALONE:
+            cpu.tune(model)
         self.head = Head(model, banned)
+        self.tape: Tape | None = None
         self.shares = False
         config = model.config.get_text_config()
         obstacle = _obstacle(model, config) or self._try_sharing(config)
@@ -55,14 +61,20 @@ class Decoder:
     def log_probs(self, pack: Pack, temperature: float, tokens: Tensor | None = None) -> Tensor:
         """In fp32: [T] for the pack's targets, or [T, K] for other `tokens` in their places."""
         asked = self.tensor(pack.labels)[:, None] if tokens is None else tokens
-
-        def reader(table: Tensor, rows: Tensor, targets: Tensor) -> list[Tensor]:
-            # Not table[rows, ids]: on a CPU, its backward adds repeated entries in an order that varies between runs.
-            places = rows[:, None] * table.shape[1] + asked[targets]
-            return [table.flatten().index_select(0, places.flatten()).view(places.shape)]
-
-        (found,) = self._read(pack, temperature, reader)
+        (found,) = self._read(pack, temperature, partial(_take, asked))
         return found[:, 0] if tokens is None else found
+
+    def loss(self, pack: Pack, temperature: float, tokens: Tensor, loss: Loss) -> Sequence[Tensor]:
+        """A loss that is a sum over targets, and the log-probabilities of `tokens` [T, K] that it is a function of."""
+        if self.shares and self.head.plain and self.ranks is ALONE:
+            return self.head.learn(*self._states(pack), temperature, partial(_take, tokens), loss)
+        found = self.log_probs(pack, temperature, tokens)
+        return loss(found, self.tensor(np.arange(len(found)))), found.detach()
+
+    def start_tape(self, tokens: int, memory: int) -> None:
+        """With room for `tokens`, or for as many as fit in `memory` bytes."""
+        widths = self._sites()
+        self.tape = Tape(widths, min(tokens, memory // (sum(widths.values()) * self.like.element_size())), self.like)
 
     @torch.no_grad()
     def likeliest(self, pack: Pack, temperature: float, count: int) -> Sequence[Tensor]:
@@ -110,14 +122,26 @@ class Decoder:
         return self.ranks.run(lambda: self._forward(pack, temperature, reader))
 
     def _forward(self, pack: Pack, temperature: float, reader: Reader) -> Sequence[Tensor]:
+        if self.shares:
+            return self.head.read(*self._states(pack), temperature, reader)
+        wanted, rows = self._sources(pack)
+        table = self.head.normalise(self._own_logits(pack, wanted), temperature)
+        return reader(table, rows, self.tensor(np.arange(len(rows))))
+
+    def _sources(self, pack: Pack) -> tuple[Tensor, Tensor]:
+        """The distinct places that predict a target, and each target's among them."""
         wanted, rows = map(self.tensor, np.unique(pack.sources, return_inverse=True))
-        if not self.shares:
-            table = self.head.normalise(self._own_logits(pack, wanted), temperature)
-            return reader(table, rows, self.tensor(np.arange(len(rows))))
-        attend = (attention.block_sparse if self.like.is_cuda else attention.segment_wise)(pack, self.like)
+        return wanted, rows
+
+    def _states(self, pack: Pack) -> tuple[Tensor, Tensor]:
+        """As `_sources`, with the hidden states at those places."""
+        if self.tape:
+            attend = attention.segment_wise(pack, self.like, self.tape.through)
+        else:
+            attend = (attention.block_sparse if self.like.is_cuda else attention.segment_wise)(pack, self.like)
         features = self.vision.features(pack.images) if self.vision and pack.images else None
-        hidden = self.hidden(pack.ids, pack.positions, attend, features)
-        return self.head.read(hidden[wanted], rows, temperature, reader)
+        wanted, rows = self._sources(pack)
+        return self.hidden(pack.ids, pack.positions, attend, features)[wanted], rows
 
     def _arguments(self, ids: Ints, positions: Ints) -> dict[str, Any]:
         position_ids = self.tensor(positions).unsqueeze(-2)
@@ -186,6 +210,36 @@ class Decoder:
 
         self.ranks.run(lambda: [self.hidden(np.zeros(2, np.int64), np.arange(2), attend)])
         return layers
+
+    @torch.no_grad()
+    def _sites(self) -> dict[Hashable, int]:
+        """The widths of each attention, and of each linear module that a pass calls once, on all its tokens."""
+        widths: dict[Hashable, int] = {}
+        calls: dict[nn.Linear, list[torch.Size]] = {
+            each: [] for each in self.model.modules() if type(each) is nn.Linear
+        }
+
+        def attend(layer: int, _: int | None, query: Tensor, *__: object) -> Tensor:
+            widths[layer] = query[0].numel()
+            return query
+
+        with ExitStack() as hooks:
+            for module in calls:
+                hooks.enter_context(
+                    module.register_forward_pre_hook(lambda own, args: calls[own].append(args[0].shape))
+                )
+            self.hidden(np.zeros(3, np.int64), np.arange(3), attend)
+        for module, shapes in calls.items():
+            # From a narrow input, as in LoRA's second half, a product is as quick to compute as to read.
+            if shapes == [(1, 3, module.in_features)] and module.out_features < 16 * module.in_features:
+                widths[module] = module.out_features
+        return widths
+
+
+def _take(tokens: Tensor, table: Tensor, rows: Tensor, targets: Tensor) -> list[Tensor]:
+    # Not table[rows, ids]: on a CPU, its backward adds repeated entries in an order that varies between runs.
+    places = rows[:, None] * table.shape[1] + tokens[targets]
+    return [table.flatten().index_select(0, places.flatten()).view(places.shape)]
 
 
 def _obstacle(model: Any, config: Any) -> str | None:

@@ -33,6 +33,7 @@ class Pack:
     """A token forest in depth-first order: token i attends to token j exactly when j <= i < ends[j]."""
 
     ids: Ints  # [N]
+    keys: Ints  # [N]
     positions: Ints  # [N] or [3, N]
     depths: Ints  # [N] each token's number of ancestors
     ends: Ints  # [N]
@@ -96,6 +97,7 @@ def assemble(members: Sequence[Member]) -> Pack:
         sources.append(places[path.sources])
     return Pack(
         ids=np.concatenate([path.ids[shared:] for path, shared in members]),
+        keys=np.concatenate([path.keys[shared:] for path, shared in members]),
         positions=np.concatenate([path.positions[..., shared:] for path, shared in members], axis=-1),
         depths=np.concatenate([np.arange(shared, len(path.ids)) for path, shared in members]),
         ends=ends,

@@ -13,6 +13,7 @@ from torch import Tensor
 from turncredit.errors import TurncreditError
 from turncredit.training.batch import Batch
 from turncredit.training.decoder import Decoder
+from turncredit.training.head import Loss
 from turncredit.training.loss import KL_CHOICES, Objective, importance, kl_loss, policy_loss
 from turncredit.training.packing import Pack, TokenPath
 from turncredit.training.recompute import recomputing
@@ -58,25 +59,23 @@ class Trainer:
         The divisor is in `batch.shares`, so the losses of the packs simply add up.
         """
         self.weights.clear_gradient()
-        tensor, objective = self.decoder.tensor, self.objective
+        tensor, objective, tape = self.decoder.tensor, self.objective, self.decoder.tape
         found = torch.zeros(2, len(batch.shares), device=self.decoder.like.device)
         packs = list(self.decoder.packs(batch.paths, self.pack_tokens))
-        # A layer that kept its activations would keep its gathered weights too.
-        kept_tokens = 0 if self.weights.partitioned else self.activation_tokens
-        for pack, reference in zip(packs, self._references(packs), strict=True):
-            rows = tensor(pack.rows)
-            with recomputing(self.decoder.model, kept_tokens / len(pack.ids)):
-                log_probs, divergence = self._forward(pack, reference)
+        sampled = tape.sampled(packs) if tape else [None] * len(packs)
+        # With a tape there is no need to keep activations. Under ZeRO-3, a layer would keep its gathered weights too.
+        kept_tokens = 0 if tape or self.weights.partitioned else self.activation_tokens
+        for pack, reference, rows in zip(packs, self._references(packs), sampled, strict=True):
+            tokens = reference[0] if reference else tensor(pack.labels)[:, None]
+            with tape.training(len(pack.ids), rows) if tape else nullcontext():
+                with recomputing(self.decoder.model, kept_tokens / len(pack.ids), graphless=bool(tape)):
+                    loss, log_probs = self.decoder.loss(
+                        pack, self.temperature, tokens, self._loss(batch, pack, reference, old)
+                    )
+                self.weights.backward(loss)
             if not pack.filler:
-                found[:, rows] = torch.stack([log_probs, divergence]).detach()
-            before = log_probs.detach() if old is None else old[rows]
-            loss = policy_loss(
-                log_probs, before, tensor(batch.advantages[:, pack.rows]), tensor(batch.weights), objective
-            )
-            if objective.importance_cap and batch.sampled is not None:
-                loss = loss * importance(before, tensor(batch.sampled[pack.rows]), objective.importance_cap)
-            shares = tensor(batch.shares[pack.rows] * (not pack.filler))
-            self.weights.backward((loss + objective.kl * divergence) @ shares)
+                found[0, tensor(pack.rows)] = log_probs[:, 0]
+                found[1, tensor(pack.rows)] = kl_loss(log_probs, reference[1], tokens) if reference else 0
         seen, kl = self.decoder.ranks.total(found)
         packed = self.decoder.ranks.total(tensor(sum(len(pack.ids) for pack in packs if not pack.filler)))
         metrics = {"trained_tokens": len(seen), "packed_tokens": packed.item(), "nll": -seen.mean().item()}
@@ -89,14 +88,23 @@ class Trainer:
         with self._as_reference():
             return [self.decoder.likeliest(pack, self.temperature, KL_CHOICES) for pack in packs]
 
-    def _forward(self, pack: Pack, reference: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Each target's log-probability, and the KL term at its position."""
-        if not reference:
-            log_probs = self.decoder.log_probs(pack, self.temperature)
-            return log_probs, torch.zeros_like(log_probs)
-        tokens, start = reference
-        log_probs = self.decoder.log_probs(pack, self.temperature, tokens)
-        return log_probs[:, 0], kl_loss(log_probs, start, tokens)
+    def _loss(self, batch: Batch, pack: Pack, reference: Sequence[Tensor], old: Tensor | None) -> Loss:
+        tensor, objective = self.decoder.tensor, self.objective
+        rows, advantages, weights = tensor(pack.rows), tensor(batch.advantages[:, pack.rows]), tensor(batch.weights)
+        shares = tensor(batch.shares[pack.rows] * (not pack.filler))
+        sampled = None if batch.sampled is None else tensor(batch.sampled[pack.rows])
+
+        def part(log_probs: Tensor, targets: Tensor) -> Tensor:
+            before = log_probs[:, 0].detach() if old is None else old[rows[targets]]
+            loss = policy_loss(log_probs[:, 0], before, advantages[:, targets], weights, objective)
+            if objective.importance_cap and sampled is not None:
+                loss = loss * importance(before, sampled[targets], objective.importance_cap)
+            if reference:
+                tokens, start = reference
+                loss = loss + objective.kl * kl_loss(log_probs, start[targets], tokens[targets])
+            return loss @ shares[targets]
+
+        return part
 
     def _as_reference(self) -> AbstractContextManager[None]:
         if self._reference is None:

@@ -1,7 +1,7 @@
 """The trainable weights: an fp32 master copy that the optimiser moves, and the working copy that the model runs on."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -37,8 +37,8 @@ class Weights:
         self.master = {name: weight.detach().float() for name, weight in self.working.items() if trainable}
         for name, weight in self.working.items():
             weight.data = weight.data.to(dtype)
-            if trainable:
-                weight.register_post_accumulate_grad_hook(partial(_accumulate, self.master[name]))
+        for (name, master), room in zip(self.master.items(), _gradient_room([*self.master.values()]), strict=True):
+            self.working[name].register_post_accumulate_grad_hook(partial(_accumulate, master, room))
 
     @cached_property
     def optimiser(self) -> torch.optim.Optimizer:
@@ -110,8 +110,21 @@ class Weights:
             weight.data = tensors[name]
 
 
-def _accumulate(master: Tensor, weight: Tensor) -> None:
+def _gradient_room(masters: Sequence[Tensor]) -> Sequence[Tensor | None]:
+    """On a CPU, one block for good. Gradients made among a pass's short-lived tensors would fragment the heap."""
+    if not (masters and masters[0].is_cpu):
+        return [None] * len(masters)
+    sizes = [each.numel() for each in masters]
+    parts = torch.split(masters[0].new_empty(sum(sizes)), sizes)
+    return [part.view(master.shape) for part, master in zip(parts, masters, strict=True)]
+
+
+def _accumulate(master: Tensor, room: Tensor | None, weight: Tensor) -> None:
     """Gradients add up in fp32, so the result does not depend on how a batch is split."""
     gradient, weight.grad = weight.grad, None
-    if gradient is not None:
-        master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
+    if gradient is None:
+        return
+    if master.grad is None:
+        master.grad = gradient.float() if room is None else room.copy_(gradient)
+    else:
+        master.grad.add_(gradient)
