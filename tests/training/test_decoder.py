@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import tiny
-from turncredit.training import attention
+from turncredit.training import attention, cpu
 from turncredit.training.decoder import Decoder
 from turncredit.training.packing import TokenPath
 
@@ -62,3 +62,25 @@ def test_the_gradient_of_many_targets_at_one_position_repeats_bit_for_bit():
     tokens = torch.zeros(4000, 1000, dtype=torch.long)
     first, *others = (tiny.gradient(decoder.model, decoder.log_probs(pack, 1, tokens).flatten()) for _ in range(6))
     torch.testing.assert_close(others, [first] * 5, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3", "gemma3-mixed-windows", "granite-scaled"])
+def test_a_loss_worked_out_chunk_by_chunk_has_autograds_gradient(name):
+    decoder = Decoder(tiny.model(name), banned=range(259, 272))
+    decoder.head.chunk_rows = 5
+    (pack,) = decoder.packs(tiny.random_paths(6), 10_000)
+    tokens, weights = torch.randint(256, (len(pack.labels), 3)), torch.randn(len(pack.labels), 3)
+    log_probs = decoder.log_probs(pack, 0.7, tokens)
+    loss, found = decoder.loss(pack, 0.7, tokens, lambda values, targets: (values**2 * weights[targets]).sum())
+    expected = (log_probs**2 * weights).sum()
+    torch.testing.assert_close((loss, found), (expected, log_probs), rtol=1e-4, atol=0)
+    tiny.assert_same_gradient(*(tiny.gradient(decoder.model, 3 * each[None]) for each in (loss, expected)))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 13, 32, 33])
+def test_a_product_of_few_rows_is_the_plain_one(rows):
+    layer, states = torch.nn.Linear(24, 40), torch.randn(1, 24, rows).mT
+    expected = layer(states)
+    cpu.tune(layer)
+    with torch.inference_mode():
+        torch.testing.assert_close(layer(states), expected)

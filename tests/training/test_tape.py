@@ -43,7 +43,9 @@ def taped(name="llama", room=4096, pack_tokens=4096, cache_tokens=4096, dtype=to
     weights, decoder = Weights(model, dtype), Decoder(model)
     decoder.head.chunk_rows = 7
     decoder.start_tape(room, 2**30)
-    return Trainer(decoder, weights, pack_tokens, **settings), LocalSampler(decoder, cache_tokens)
+    trainer = Trainer(decoder, weights, pack_tokens, **settings)
+    trainer._start = None  # as if it had taken a step
+    return trainer, LocalSampler(decoder, cache_tokens)
 
 
 def play(sampler, seed=0):

@@ -35,6 +35,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self._reference = self.weights.snapshot() if self.objective.kl or self.keep_reference else None
+        self._start = self.weights.fingerprint() if self.decoder.tape else None
 
     def score(self, paths: Sequence[TokenPath], reference: bool = False) -> Tensor:
         with self._as_reference() if reference else nullcontext():
@@ -62,6 +63,9 @@ class Trainer:
         tensor, objective, tape = self.decoder.tensor, self.objective, self.decoder.tape
         found = torch.zeros(2, len(batch.shares), device=self.decoder.like.device)
         packs = list(self.decoder.packs(batch.paths, self.pack_tokens))
+        if tape and self.weights.fingerprint() == self._start:
+            # Afresh, so that the KL is exactly 0, and the sampler is checked against a pass that owes it nothing.
+            tape.find = None
         sampled = tape.sampled(packs) if tape else [None] * len(packs)
         # With a tape there is no need to keep activations. Under ZeRO-3, a layer would keep its gathered weights too.
         kept_tokens = 0 if tape or self.weights.partitioned else self.activation_tokens

@@ -35,7 +35,7 @@ class Weights:
         self._model = model
         self.working: dict[str, Tensor] = {name: each for name, each in model.named_parameters() if each.requires_grad}
         self.master = {name: weight.detach().float() for name, weight in self.working.items() if trainable}
-        for name, weight in self.working.items():
+        for weight in self.working.values():
             weight.data = weight.data.to(dtype)
         for (name, master), room in zip(self.master.items(), _gradient_room([*self.master.values()]), strict=True):
             self.working[name].register_post_accumulate_grad_hook(partial(_accumulate, master, room))
