@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The GPU tests and the trainer benchmark. Needs torch, transformers, pillow, pytest and hypothesis, and no network.
+# The GPU tests and the trainer benchmark. Needs torch, transformers, peft, pillow, pytest and hypothesis, and no network.
 # Where turncredit's other dependencies are installed it also trains whole stages, with DeepSpeed and vLLM if they are.
 set -u
 cd "$(dirname "$0")/.."
