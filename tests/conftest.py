@@ -17,7 +17,7 @@ os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "AWS_EC2_METADATA_DISABLED": 
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-collect_ignore = ["cluster", "scale", "real"]  # each has a make target
+collect_ignore = ["cluster", "scale", "real", "crash"]  # each has a make target
 
 
 @pytest.fixture(scope="session")

@@ -54,17 +54,34 @@ def alive(pid):
         return False
 
 
-@contextmanager
-def _server(command, folder, **variables):
-    with (folder / "server.log").open("w") as log:
-        process = subprocess.Popen(
-            command, cwd=folder, stdout=log, stderr=log, env=os.environ | variables, start_new_session=True
-        )
-    try:
-        yield
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+class Server:
+    """It can be killed, and started again with its data and at its address."""
+
+    def __init__(self, url, command, folder, ready, **variables):
+        self.url, self._command, self._folder, self._ready, self._variables = url, command, folder, ready, variables
+        self._process = None
+
+    def start(self):
+        if self._process:
+            return
+        with (self._folder / "server.log").open("a") as log:
+            options = {"stdout": log, "stderr": log, "env": os.environ | self._variables, "start_new_session": True}
+            self._process = subprocess.Popen(self._command, cwd=self._folder, **options)
+        until(self._ready)
+
+    def stop(self):
+        if process := self._process:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        self._process = None
+
+    @contextmanager
+    def running(self):
+        try:
+            self.start()
+            yield self.url
+        finally:
+            self.stop()
 
 
 def s3_client(url):
@@ -73,32 +90,41 @@ def s3_client(url):
     return boto3.client("s3", endpoint_url=url, region_name="us-east-1", config=settings, **keys)
 
 
-@contextmanager
 def seaweedfs(folder):
+    return s3_server(folder).running()
+
+
+def mlflow_server(folder, s3_url):
+    return tracking_server(folder, s3_url).running()
+
+
+def s3_server(folder):
     """With one bucket, `tests`."""
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = ["weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3"]
     command += ["-s3.port.iceberg=0", "-volume.max=0", "-master.volumeSizeLimitMB=1024"]
     url = f"http://127.0.0.1:{ports['s3.port']}"
-    with _server([*command, *(f"-{name}={port}" for name, port in ports.items())], folder, **S3_KEYS):
+    command += [f"-{name}={port}" for name, port in ports.items()]
+
+    def ready():
         client = s3_client(url)
-        until(lambda: client.create_bucket(Bucket="tests"))
-        until(lambda: client.put_object(Bucket="tests", Key="ready", Body=b"x" * 5000))
-        yield url
+        if not client.list_buckets().get("Buckets"):
+            client.create_bucket(Bucket="tests")
+        return client.put_object(Bucket="tests", Key="ready", Body=b"x" * 5000)
+
+    return Server(url, command, folder, ready, **S3_KEYS)
 
 
-@contextmanager
-def mlflow_server(folder, s3_url):
+def tracking_server(folder, s3_url):
     """Its artifacts are on S3, and clients reach them directly."""
     (port,) = free_ports(1)
     command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
     command += ["--backend-store-uri=sqlite:///mlflow.db", "--no-serve-artifacts"]
     command += ["--default-artifact-root=s3://tests/mlflow"]
     url = f"http://127.0.0.1:{port}"
-    with _server(command, folder, AWS_ENDPOINT_URL=s3_url, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", **S3_KEYS):
-        until(lambda: requests.get(f"{url}/health", timeout=5).ok)
-        yield url
+    variables = S3_KEYS | {"AWS_ENDPOINT_URL": s3_url, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    return Server(url, command, folder, lambda: requests.get(f"{url}/health", timeout=5).ok, **variables)
 
 
 @contextmanager
@@ -121,10 +147,10 @@ def serving(answer, tls=None):
 
         do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = do_HEAD = respond
 
-    class Server(ThreadingHTTPServer):
+    class Listener(ThreadingHTTPServer):
         request_queue_size = 128
 
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with Listener(("127.0.0.1", 0), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
