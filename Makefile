@@ -4,7 +4,7 @@ VLLM := build/vllm
 # A script that is called as `SCRIPT IMAGE.tar... -- COMMAND`. docs/architecture.md says what it must provide.
 CLUSTER ?= ../shared/platform/one-node-cluster.sh
 
-.PHONY: install demo test test-real test-scale test-cluster lint bench pipelines images
+.PHONY: install demo test test-real test-crash test-install test-scale test-cluster lint bench pipelines images
 
 install: .venv/installed
 
@@ -22,6 +22,13 @@ test: install
 
 test-real: install
 	$(BIN)/pytest tests/real
+
+test-crash: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/crash
+
+# For a short one: make test-install DEMO_OPTIONS="--set train.steps=1 --set evaluate.tasks=4"
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh $(DEMO_OPTIONS)
 
 test-scale: .venv/scale $(VLLM)/installed
 	TURNCREDIT_VLLM_PYTHON=$(abspath $(VLLM))/bin/python $(BIN)/pytest tests/scale
