@@ -11,7 +11,7 @@ BASE = {"turns": 3, "group_size": 8, "tasks": 4, "context": 400}
 def table(options: argparse.Namespace) -> None:
     """Memory is the peak, less what the process held once it had loaded the model."""
     heading("ten times the size", "Ten times the", "Distinct tokens", "Attended pairs", "CPU time", "Memory")
-    units = {"tokens": (1, ""), "pairs": (1e6, " M"), "cpu": (1e-3, " ms"), "added": (1e6, " MB")}
+    units = {"tokens": (1, ""), "pairs": (1e3, " K"), "cpu": (1e-3, " ms"), "added": (1e6, " MB")}
     first = None
     for name in ("", *BASE):
         sizes = {key: size * ((2 if options.tiny else 10) if key == name else 1) for key, size in BASE.items()}
@@ -42,17 +42,19 @@ def train(clock: Clock, steps: int, turns: int, group_size: int, tasks: int, con
     from turncredit.training.batch import token_paths
 
     env = {"name": "small:Talk", "options": {"turns": turns, "context": context}}
-    rollout = {"tasks": tasks, "group_size": group_size, "max_turns": turns, "max_reply_tokens": 12}
+    rollout = {"tasks": tasks, "group_size": group_size, "max_turns": turns, "max_reply_tokens": 128}
     with tempfile.TemporaryDirectory() as folder:
-        config = Config(model=save_model(folder), env=env, rollout=rollout)
+        config = Config(model=save_model(folder), env=env, rollout=rollout, train={"steps": steps + 1})
         with Agent(config.model, config, "rl") as agent:
+            agent.chat.stop_ids |= frozenset(range(0, 256, 8))  # a reply that is cut short would end its episode
             feed, loaded = Feed(agent, TaskStream([Task(str(key)) for key in range(5000)], 0)), peak_bytes()
             for step in range(steps + 1):
                 agent.serving.publish(step)
                 agent.update(forest := feed.take(step), step, 1e-4)
                 clock.lap(0, added=peak_bytes() - loaded)
-                turns_of = (each.turns for each in forest.episodes())
-                paths = [p for own in turns_of for p in token_paths(own, np.ones(12 * len(own), bool))]
+                turns_of = [each.turns for each in forest.episodes()]
+                assert {len(own) for own in turns_of} == {turns}
+                paths = [p for own in turns_of for p in token_paths(own, np.ones(own[-1].length, bool))]
                 (pack,) = agent.learner.model.decoder.packs(paths, 2**30)
                 for lap in clock.laps[-1:]:
                     lap.update(tokens=len(pack.ids), pairs=int((pack.depths + 1).sum()))

@@ -99,7 +99,12 @@ def _agent(
 ) -> Agent:
     rollout = {"tasks": shape.prompts, "group_size": shape.samples, "max_reply_tokens": shape.reply_tokens}
     train |= {"activation_tokens": 1} if lean else {}
-    settings = {"env": env, "rollout": rollout, "credit": {"normalise": "std"}, "train": {"kl": 0, **train}}
+    settings = {
+        "env": env,
+        "rollout": rollout,
+        "credit": {"normalise": "std"},
+        "train": {"kl": 0, "steps": 10**6, **train},
+    }
     return Agent(model, Config(model=model, precision=precision, **settings), purpose)
 
 

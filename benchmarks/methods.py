@@ -28,6 +28,7 @@ def start(options: argparse.Namespace) -> None:
 
 def table(options: argparse.Namespace) -> None:
     """A size multiplies the tasks of every stage. All methods begin from one warm start."""
+    failures = []
     with tempfile.TemporaryDirectory() as folder:
         Contender("the warm start", "methods:warm", {"folder": folder}).laps()
         heading("every method", "Method", "Through", "Size", "Whole run", "Largest process", "Seconds in each stage")
@@ -35,10 +36,17 @@ def table(options: argparse.Namespace) -> None:
             for through, size in (each.split(":") for each in options.runs):
                 out = f"{folder}/{method}-{through}-{size}"
                 own = {"settings": _settings(f"{folder}/warm", method, int(size), options.steps), "out": out}
-                (lap,) = Contender(method, f"methods:{through}", own).laps()
+                try:
+                    (lap,) = Contender(method, f"methods:{through}", own).laps()
+                except ChildProcessError as error:
+                    failures.append(str(error))
+                    row(method, through, size, "failed", "", str(error).strip().splitlines()[-1])
+                    continue
                 stages = json.loads(Path(out, "summary.json").read_text())["seconds"]
                 cost = f"{lap['seconds']:.0f} s", f"{lap['peak'] / 1e9:.2f} GB"
                 row(method, through, size, *cost, ", ".join(f"{name} {each:.1f}" for name, each in stages.items()))
+    if failures:
+        raise ChildProcessError("\n".join(failures))
 
 
 def warm(clock: Clock, folder: str) -> None:

@@ -55,9 +55,10 @@ def sampling(options: argparse.Namespace) -> None:
     shared = {"model": options.model, "precision": options.precision, "batches": batches}
     contenders = [Contender("turncredit", "in_turncredit:sample", shared)]
     variables = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    variables |= {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "PYTHONPATH": ""}
-    variables |= {"OMP_NUM_THREADS": str(options.threads)}
+    variables |= {"VLLM_CPU_KVCACHE_SPACE": "2", "PYTHONPATH": "", "OMP_NUM_THREADS": str(options.threads)}
     if python := os.environ.get("TURNCREDIT_VLLM_PYTHON"):
+        # Left to itself, it would keep a core back for its front end.
+        variables["VLLM_CPU_OMP_THREADS_BIND"] = ",".join(map(str, sorted(os.sched_getaffinity(0))[: options.threads]))
         for mode in options.vllm:
             precision, _, compiled = mode.replace("auto", options.precision).partition("-")
             own = shared | {"precision": precision, "compiled": bool(compiled)}
