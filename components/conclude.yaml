@@ -67,14 +67,14 @@ deploymentSpec:
           \ from turncredit.kubeflow import pod\n\n    with pod.entered():\n     \
           \   from turncredit.stages.conclude import conclude\n        from turncredit.stages.expiry\
           \ import expiry_note\n        from turncredit.tracking import links\n\n\
-          \        record = conclude(pod.run_uri(out, job), job, goal)\n        if\
-          \ links.in_pod() and record.get(\"metrics\") == {\"succeeded\": 0}:\n  \
-          \          from turncredit.kubeflow.launcher import remove_jobs\n\n    \
-          \        remove_jobs(pod.run_uri(out, job))\n        record[\"note\"] +=\
-          \ expiry_note(pod.run_uri(out, job), every_run=not out.strip())\n      \
-          \  if not out.strip():\n            from turncredit.stages.retention import\
-          \ prune_note\n\n            record[\"note\"] += prune_note(pod.runs_root())\n\
-          \        pod.show(None, {\"conclude\": record}, metrics, summary)\n\n"
+          \        uri = pod.run_uri(out, job)\n        record = conclude(uri, job,\
+          \ goal)\n        if links.in_pod() and record.get(\"metrics\") == {\"succeeded\"\
+          : 0}:\n            from turncredit.kubeflow.launcher import remove_jobs\n\
+          \n            remove_jobs(uri)\n        record[\"note\"] += expiry_note(uri,\
+          \ every_run=not out.strip())\n        if not out.strip():\n            from\
+          \ turncredit.stages.retention import prune_note\n\n            record[\"\
+          note\"] += prune_note(pod.runs_root())\n        pod.show(None, {\"conclude\"\
+          : record}, metrics, summary)\n\n"
         image: turncredit-cpu:0.6.0
 pipelineInfo:
   name: conclude

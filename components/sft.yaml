@@ -91,9 +91,9 @@ deploymentSpec:
           \   with pod.entered():\n        from turncredit.stages.anchor_sft import\
           \ anchor_sft\n        from turncredit.stages.run import Run\n        from\
           \ turncredit.stages.sft import sft\n\n        opened = Run.open(run)\n \
-          \       stage, train, due = (\n            (\"anchor-sft\", anchor_sft,\
-          \ opened.has_anchors) if anchors else (\"sft\", sft, opened.warm_start)\n\
-          \        )\n        if nodes and due:\n            from turncredit.kubeflow.launcher\
+          \       stage, train = (\"anchor-sft\", anchor_sft) if anchors else (\"\
+          sft\", sft)\n        due = opened.has_anchors if anchors else opened.warm_start\n\
+          \        if nodes and due:\n            from turncredit.kubeflow.launcher\
           \ import on_nodes\n\n            on_nodes(opened, stage, nodes)\n      \
           \  pod.show(opened, {stage: train(opened)}, metrics, summary)\n\n"
         image: turncredit-cuda:0.6.0

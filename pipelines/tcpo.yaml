@@ -1880,14 +1880,14 @@ deploymentSpec:
           \ from turncredit.kubeflow import pod\n\n    with pod.entered():\n     \
           \   from turncredit.stages.conclude import conclude\n        from turncredit.stages.expiry\
           \ import expiry_note\n        from turncredit.tracking import links\n\n\
-          \        record = conclude(pod.run_uri(out, job), job, goal)\n        if\
-          \ links.in_pod() and record.get(\"metrics\") == {\"succeeded\": 0}:\n  \
-          \          from turncredit.kubeflow.launcher import remove_jobs\n\n    \
-          \        remove_jobs(pod.run_uri(out, job))\n        record[\"note\"] +=\
-          \ expiry_note(pod.run_uri(out, job), every_run=not out.strip())\n      \
-          \  if not out.strip():\n            from turncredit.stages.retention import\
-          \ prune_note\n\n            record[\"note\"] += prune_note(pod.runs_root())\n\
-          \        pod.show(None, {\"conclude\": record}, metrics, summary)\n\n"
+          \        uri = pod.run_uri(out, job)\n        record = conclude(uri, job,\
+          \ goal)\n        if links.in_pod() and record.get(\"metrics\") == {\"succeeded\"\
+          : 0}:\n            from turncredit.kubeflow.launcher import remove_jobs\n\
+          \n            remove_jobs(uri)\n        record[\"note\"] += expiry_note(uri,\
+          \ every_run=not out.strip())\n        if not out.strip():\n            from\
+          \ turncredit.stages.retention import prune_note\n\n            record[\"\
+          note\"] += prune_note(pod.runs_root())\n        pod.show(None, {\"conclude\"\
+          : record}, metrics, summary)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuRequest: 0.25
@@ -2190,27 +2190,27 @@ deploymentSpec:
           \ pipeline is for, if there is one.\n        goal: What follows: train,\
           \ study or advise.\n\n    Returns:\n        The run's URI; whether to train,\
           \ to warm-start and to screen; the shards; and the GPU stages' placement.\n\
-          \    \"\"\"\n    import json\n    from collections import namedtuple\n\n\
-          \    from turncredit.kubeflow import pod\n\n    with pod.entered():\n  \
-          \      from turncredit.errors import TurncreditError\n        from turncredit.kubeflow\
-          \ import form, nodes\n        from turncredit.sampling.shard import shard_names\n\
-          \        from turncredit.stages.arms import read_plan\n        from turncredit.stages.prepare\
-          \ import prepare\n        from turncredit.tracking.store import open_store\n\
-          \n        form.check_resources(gpus, shards, memory, secret)\n        uri\
-          \ = pod.run_uri(out, job)\n        fields: dict[str, str | bool] = {\"model\"\
-          : model, \"env.data\": data, \"mlflow.model_name\": model_name}\n      \
-          \  fields |= {\"retrain.from_champion\": from_champion, \"retrain.skip_unchanged\"\
-          : skip_unchanged}\n        settings = form.form_config(config, overrides,\
-          \ fields, gpus)\n        settings = form.for_method(settings, method) if\
-          \ goal == \"train\" else settings\n        plan = nodes.placement(settings,\
-          \ int(gpus), shards, memory, image, gpu_image)\n        if plan[\"nodes\"\
-          ] and goal == \"study\":\n            raise TurncreditError(\"each arm of\
-          \ a study trains on one node; ask for fewer GPUs, and unset cluster.queue\"\
-          )\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
-          \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
-          \ uri, job, gpu_image, goal=goal)\n        if run:\n            record =\
-          \ run.record(\"prepare\")\n        else:\n            record = {\"note\"\
-          : f\"skipped: {json.loads(open_store(uri).read('summary.json') or b'')['reason']}\"\
+          \    \"\"\"\n    from collections import namedtuple\n\n    from turncredit.kubeflow\
+          \ import pod\n\n    with pod.entered():\n        from turncredit.errors\
+          \ import TurncreditError\n        from turncredit.kubeflow import form,\
+          \ nodes\n        from turncredit.sampling.shard import shard_names\n   \
+          \     from turncredit.stages.arms import read_plan\n        from turncredit.stages.prepare\
+          \ import prepare\n        from turncredit.tracking.results import read_summary\n\
+          \        from turncredit.tracking.store import open_store\n\n        form.check_resources(gpus,\
+          \ shards, memory, secret)\n        uri = pod.run_uri(out, job)\n       \
+          \ fields: dict[str, str | bool] = {\"model\": model, \"env.data\": data,\
+          \ \"mlflow.model_name\": model_name}\n        fields |= {\"retrain.from_champion\"\
+          : from_champion, \"retrain.skip_unchanged\": skip_unchanged}\n        settings\
+          \ = form.form_config(config, overrides, fields, gpus)\n        settings\
+          \ = form.for_method(settings, method) if goal == \"train\" else settings\n\
+          \        plan = nodes.placement(settings, int(gpus), shards, memory, image,\
+          \ gpu_image)\n        if plan[\"nodes\"] and goal == \"study\":\n      \
+          \      raise TurncreditError(\"each arm of a study trains on one node; ask\
+          \ for fewer GPUs, and unset cluster.queue\")\n        if plan[\"nodes\"\
+          ]:\n            from turncredit.kubeflow.cluster import Cluster\n\n    \
+          \        Cluster().check()\n        run = prepare(settings, uri, job, gpu_image,\
+          \ goal=goal)\n        if run:\n            record = run.record(\"prepare\"\
+          )\n        else:\n            record = {\"note\": f\"skipped: {read_summary(open_store(uri))['reason']}\"\
           }\n        pod.show(run, {\"prepare\": record}, metrics, summary)\n    \
           \    plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\": bool(run\
           \ and run.warm_start)}\n        plan |= {f\"screen_{purpose}\": bool(run\
@@ -2508,9 +2508,9 @@ deploymentSpec:
           \   with pod.entered():\n        from turncredit.stages.anchor_sft import\
           \ anchor_sft\n        from turncredit.stages.run import Run\n        from\
           \ turncredit.stages.sft import sft\n\n        opened = Run.open(run)\n \
-          \       stage, train, due = (\n            (\"anchor-sft\", anchor_sft,\
-          \ opened.has_anchors) if anchors else (\"sft\", sft, opened.warm_start)\n\
-          \        )\n        if nodes and due:\n            from turncredit.kubeflow.launcher\
+          \       stage, train = (\"anchor-sft\", anchor_sft) if anchors else (\"\
+          sft\", sft)\n        due = opened.has_anchors if anchors else opened.warm_start\n\
+          \        if nodes and due:\n            from turncredit.kubeflow.launcher\
           \ import on_nodes\n\n            on_nodes(opened, stage, nodes)\n      \
           \  pod.show(opened, {stage: train(opened)}, metrics, summary)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'

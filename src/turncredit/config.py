@@ -310,6 +310,10 @@ class Config(Section):
         return self.model.startswith("models:/")
 
     @property
+    def uses_anchors(self) -> bool:
+        return self.method == "toolanchor"
+
+    @property
     def imitates_conversations(self) -> bool:
         """Whether the warm start learns from recordings, and not from the environment's demonstrations."""
         return bool(self.sft.data or (self.env.transcripts and self.sft.steps))
@@ -317,7 +321,7 @@ class Config(Section):
     @property
     def first_batch(self) -> RolloutConfig:
         """ToolAnchor's is a search for failures, so it has one episode of each of many tasks."""
-        shape = {"tasks": self.anchor.tasks, "group_size": 1} if self.method == "toolanchor" else {}
+        shape = {"tasks": self.anchor.tasks, "group_size": 1} if self.uses_anchors else {}
         return self.rollout.model_copy(update=shape)
 
     def guard_env(self, name: str) -> EnvConfig:
@@ -360,7 +364,7 @@ def parse_config(text: str | bytes, where: str, overrides: Sequence[str] = ()) -
         problems = error.errors()
         # A misspelt key also shows up as a missing one, and the misspelling is the cause.
         raise TurncreditError(_explain(min(problems, key=lambda each: each["type"] != "extra_forbidden"))) from None
-    if not config.train.steps and config.method != "toolanchor":
+    if not (config.train.steps or config.uses_anchors):
         raise TurncreditError("train.steps: should be at least 1, but is 0; only toolanchor can do without RL")
     return config
 

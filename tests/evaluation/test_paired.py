@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
+from turncredit.credit.intervals import Interval
 from turncredit.errors import TurncreditError
-from turncredit.evaluation.paired import Gain, paired_gain, sign_flip
+from turncredit.evaluation.paired import paired_gain, sign_flip
 
 
 def test_the_interval_is_that_of_a_plain_bootstrap_over_tasks():
@@ -26,7 +27,7 @@ def test_copies_of_a_task_make_no_gain_more_certain():
 
 
 def test_an_error_on_either_side_is_no_gain_for_the_other():
-    assert paired_gain({"a": None, "b": 1, "c": 0, "d": 1}, {"a": 1, "b": None, "c": 0, "d": 1}) == Gain(0, 0, 0)
+    assert paired_gain({"a": None, "b": 1, "c": 0, "d": 1}, {"a": 1, "b": None, "c": 0, "d": 1}) == Interval(0, 0, 0)
 
 
 def test_one_task_proves_nothing():

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from turncredit.credit.base import Floats
+from turncredit.credit.intervals import Interval
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import SPENT
-from turncredit.evaluation.paired import Gain, interval_text, paired_gain
+from turncredit.evaluation.paired import interval_text, paired_gain
 
 COSTS = (*SPENT, "seconds")
 WINDOW_EPISODES = 96  # the least that a point of a curve rests on
@@ -82,7 +83,7 @@ def compare(
     }
 
 
-def difference(before: Floats, after: Floats, clusters: NDArray[Any], paired: bool, named: bool = False) -> Gain:
+def difference(before: Floats, after: Floats, clusters: NDArray[Any], paired: bool, named: bool = False) -> Interval:
     """Both are [seeds, tasks]. With one seed on either side, the interval covers the choice of tasks alone.
 
     Otherwise it adds the variance over seeds to that over tasks, with Satterthwaite's degrees of freedom.
@@ -97,13 +98,13 @@ def difference(before: Floats, after: Floats, clusters: NDArray[Any], paired: bo
     residuals = np.bincount(places, gains - mean) * (places.max() + 1) / len(gains)
     samples = [residuals, *([after.mean(1) - before.mean(1)] if paired else [after.mean(1), before.mean(1)])]
     if len(residuals) < 2:
-        return Gain(mean, -1.0, 1.0)
+        return Interval(mean, -1.0, 1.0)
     parts = np.array([(each.var(ddof=1) / len(each), len(each) - 1) for each in samples])
     variance = parts[:, 0].sum()
     half = (
         t.ppf(0.975, variance**2 / (parts[:, 0] ** 2 / parts[:, 1]).sum()) * sqrt(variance) if variance > 1e-20 else 0
     )
-    return Gain(mean, max(mean - float(half), -1.0), min(mean + float(half), 1.0))
+    return Interval(mean, max(mean - float(half), -1.0), min(mean + float(half), 1.0))
 
 
 def comparison_table(result: Mapping[str, Any]) -> list[list[str]]:

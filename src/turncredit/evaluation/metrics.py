@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from turncredit.credentials import quoted
 from turncredit.episodes.forest import Forest
+from turncredit.errors import TurncreditError
 
 SPENT = ("sampled_tokens", "scored_tokens")  # in the metrics of each stage that trains or leads up to it
 
@@ -44,6 +45,11 @@ def too_many_errors(forest: Forest, share: float) -> str | None:
     if errors == episodes or round(_mean(map(_mean, groups)), 9) > share:
         return f"{errors} of {episodes} episodes failed; the first was {quoted(first_error(forest))}"
     return None
+
+
+def check_errors(forest: Forest, share: float) -> None:
+    if failure := too_many_errors(forest, share):
+        raise TurncreditError(failure)
 
 
 def tool_failure_note(forest: Forest) -> str:

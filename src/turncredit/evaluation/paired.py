@@ -2,26 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
+from turncredit.credit.intervals import Interval
 from turncredit.errors import TurncreditError
 
 RESAMPLES = 10_000
 FEWEST_FAMILIES = 6  # fewer would all gain by luck more than one time in 40
 Totals = NDArray[np.float64]  # [families, 2]: the summed gain, and the number of tasks
-
-
-@dataclass(frozen=True)
-class Gain:
-    """The mean gain in success, and its two-sided 95% interval."""
-
-    mean: float
-    low: float
-    high: float
 
 
 def interval_text(figure: Mapping[str, float], spec: str) -> str:
@@ -30,8 +21,8 @@ def interval_text(figure: Mapping[str, float], spec: str) -> str:
 
 def paired_gain(
     before: Mapping[str, float | None], after: Mapping[str, float | None], families: Sequence[int] | None = None
-) -> Gain:
-    """A percentile bootstrap over tasks. None marks an error, and a task with one on either side is left out.
+) -> Interval:
+    """With a 95% interval, by a bootstrap over tasks. A task with an error (None) on either side is left out.
 
     `families` has a number for each task of `after`. Tasks that share one are not independent, and are drawn together.
     """
@@ -50,14 +41,14 @@ def family_totals(
     return np.array([(sum(each), len(each)) for each in gains.values()], float).reshape(-1, 2)
 
 
-def bootstrap(totals: Totals, fewest: int = 2) -> Gain:
+def bootstrap(totals: Totals, fewest: int = 2) -> Interval:
     mean = float(totals[:, 0].sum() / max(totals[:, 1].sum(), 1))
     if len(totals) < fewest:
-        return Gain(mean, -1.0, 1.0)
+        return Interval(mean, -1.0, 1.0)
     # Resampling is one multinomial draw over the distinct totals, however many tasks there are.
     values, counts = np.unique(totals, axis=0, return_counts=True)
     drawn = np.random.default_rng(0).multinomial(len(totals), counts / len(totals), RESAMPLES) @ values
-    return Gain(mean, *np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975]).tolist())
+    return Interval(mean, *np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975]).tolist())
 
 
 def sign_flip(totals: Totals) -> float:

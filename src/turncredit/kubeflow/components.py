@@ -92,7 +92,6 @@ def prepare(
     Returns:
         The run's URI; whether to train, to warm-start and to screen; the shards; and the GPU stages' placement.
     """
-    import json
     from collections import namedtuple
 
     from turncredit.kubeflow import pod
@@ -103,6 +102,7 @@ def prepare(
         from turncredit.sampling.shard import shard_names
         from turncredit.stages.arms import read_plan
         from turncredit.stages.prepare import prepare
+        from turncredit.tracking.results import read_summary
         from turncredit.tracking.store import open_store
 
         form.check_resources(gpus, shards, memory, secret)
@@ -122,7 +122,7 @@ def prepare(
         if run:
             record = run.record("prepare")
         else:
-            record = {"note": f"skipped: {json.loads(open_store(uri).read('summary.json') or b'')['reason']}"}
+            record = {"note": f"skipped: {read_summary(open_store(uri))['reason']}"}
         pod.show(run, {"prepare": record}, metrics, summary)
         plan |= {"run": uri, "Output": bool(run), "warm_start": bool(run and run.warm_start)}
         plan |= {f"screen_{purpose}": bool(run and run.screens(purpose)) for purpose in ("sft", "rl")}
@@ -196,9 +196,8 @@ def sft(
         from turncredit.stages.sft import sft
 
         opened = Run.open(run)
-        stage, train, due = (
-            ("anchor-sft", anchor_sft, opened.has_anchors) if anchors else ("sft", sft, opened.warm_start)
-        )
+        stage, train = ("anchor-sft", anchor_sft) if anchors else ("sft", sft)
+        due = opened.has_anchors if anchors else opened.warm_start
         if nodes and due:
             from turncredit.kubeflow.launcher import on_nodes
 
@@ -611,12 +610,13 @@ def conclude(job: str, metrics: Output[Metrics], summary: Output[Markdown], out:
         from turncredit.stages.expiry import expiry_note
         from turncredit.tracking import links
 
-        record = conclude(pod.run_uri(out, job), job, goal)
+        uri = pod.run_uri(out, job)
+        record = conclude(uri, job, goal)
         if links.in_pod() and record.get("metrics") == {"succeeded": 0}:
             from turncredit.kubeflow.launcher import remove_jobs
 
-            remove_jobs(pod.run_uri(out, job))
-        record["note"] += expiry_note(pod.run_uri(out, job), every_run=not out.strip())
+            remove_jobs(uri)
+        record["note"] += expiry_note(uri, every_run=not out.strip())
         if not out.strip():
             from turncredit.stages.retention import prune_note
 

@@ -17,7 +17,7 @@ from turncredit.episodes.files import EPISODES, write_forest
 from turncredit.episodes.forest import Group, Turn
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.advice import advice_table, rank
-from turncredit.evaluation.metrics import too_many_errors
+from turncredit.evaluation.metrics import check_errors
 from turncredit.evaluation.truth import true_advantages
 from turncredit.seeds import derive_seed
 from turncredit.stages.candidates import BY_TURN, fitting, own_name, variant
@@ -70,8 +70,7 @@ def _advise(run: Run, artifact: Path) -> Record:
     # This method both forks and scores, so an agent that is set up for it can serve any.
     with Agent(run.start, variant(config, "turnsight-over-tcpo")) as agent:
         forest = agent.play(tasks, config.rollout.group_size, next(seeds), config.rollout.temperature)
-        if failure := too_many_errors(forest, config.rollout.max_error_share):
-            raise TurncreditError(failure)
+        check_errors(forest, config.rollout.max_error_share)
         groups, costs = forest.groups, {"episodes": agent.take_spent()["sampled_tokens"]}
         tried = {name: _try(agent, each, groups, next(seeds)) for name, each in methods.items()}
         truth = true_advantages(groups, lambda forks: agent.fork(forks, next(seeds)), settings.continuations)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from turncredit.config import SftConfig
 from turncredit.credit import Channel, Credit
-from turncredit.episodes.files import EPISODES, read_forest
 from turncredit.episodes.forest import Episode, Task
 from turncredit.stages.launch import launch
 from turncredit.stages.run import Record, Run
+from turncredit.tracking.results import read_episodes
 
 if TYPE_CHECKING:
     from turncredit.stages.team import Team
@@ -26,8 +26,7 @@ def train(run: Run, team: "Team", artifact: Path) -> Record:
     from turncredit.stages.progress import Progress, save_model
     from turncredit.training.batch import build_batch
 
-    with run.store.fetch("verify", EPISODES) as folder:
-        groups = read_forest(folder / EPISODES).groups
+    groups = read_episodes(run.store, "verify").groups
     settings = run.config.anchor
     size = min(settings.batch, len(groups))
     plan = SftConfig(steps=ceil(settings.epochs * len(groups) / size), learning_rate=settings.learning_rate)

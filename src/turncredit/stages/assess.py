@@ -16,7 +16,7 @@ from turncredit.envs.snapshot import family
 from turncredit.episodes.files import EPISODES, write_forest
 from turncredit.episodes.forest import Forest, Task
 from turncredit.errors import TurncreditError
-from turncredit.evaluation.metrics import too_many_errors
+from turncredit.evaluation.metrics import check_errors
 from turncredit.evaluation.scorecard import scorecard
 from turncredit.sampling.remote import KEY_VARIABLE, Remote
 from turncredit.seeds import derive_seed
@@ -61,8 +61,7 @@ def assess(
         forest, model, trained = asyncio.run(remote.play(tasks, samples, seed, temperature)), config.model, None
     else:
         forest, model, trained = _play_here(config, tasks, samples, seed, temperature)
-    if failure := too_many_errors(forest, 1):
-        raise TurncreditError(failure)
+    check_errors(forest, 1)
     by, whole = split_field(env, driver), len(tasks) == len(offered)
     card = scorecard(forest, partial(family, by=by), driver.environment.family_metric if whole else None)
     about = {"model": model, "env": env.name, "data": env.data, "held_out": not every_task, "temperature": temperature}

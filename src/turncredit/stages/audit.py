@@ -10,13 +10,13 @@ from turncredit.anchors.asking import Asker, tokens_spent
 from turncredit.anchors.proposals import STEPS, Proposal, funnel, write_proposals
 from turncredit.anchors.teachers import ModelTeacher, ScriptedTeacher
 from turncredit.config import TeacherConfig
-from turncredit.episodes.files import EPISODES, read_forest
 from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe
 from turncredit.stages.parts import make_driver
 from turncredit.stages.run import Record, Run
 from turncredit.stages.teachers import consult
+from turncredit.tracking.results import read_episodes
 
 IGNORED = 0.05  # of the episodes that offer a tool
 AUDIT_SHARE = 2 / 3  # of the budget, if a judge must be paid too: what it cannot judge was written for nothing
@@ -32,8 +32,7 @@ def new_tools(run: Run) -> list[str]:
 
 def _audit(run: Run, artifact: Path) -> Record:
     settings = run.config.anchor
-    with run.store.fetch("rollout") as batch:
-        forest = read_forest(batch / EPISODES)
+    forest = read_episodes(run.store, "rollout")
     tools = _new_tools(forest, settings.new_tools)
     failures = [
         (number, place)

@@ -17,14 +17,16 @@ from turncredit.credit.critical_state import CriticalState
 from turncredit.credit.diagnosis import Finding
 from turncredit.credit.intervals import Interval
 from turncredit.envs.tasks import TaskStream
-from turncredit.episodes.files import EPISODES, read_forest, write_forest
+from turncredit.episodes.files import EPISODES, write_forest
 from turncredit.episodes.forest import Episode, Forest, Group
 from turncredit.errors import TurncreditError
-from turncredit.evaluation.metrics import too_many_errors
+from turncredit.evaluation.metrics import check_errors
+from turncredit.evaluation.paired import interval_text
 from turncredit.sampling.nested import Place, reaches, sample_actions, sample_continuations
 from turncredit.seeds import derive_seed
 from turncredit.stages.parts import make_method
 from turncredit.stages.run import FORMAT, Record, Run
+from turncredit.tracking.results import read_episodes
 
 if TYPE_CHECKING:
     from turncredit.stages.agent import Agent
@@ -62,8 +64,7 @@ def _diagnose(run: Run, artifact: Path) -> Record:
     from turncredit.stages.progress import task_seed
 
     method = cast(CriticalState, make_method(run.config))
-    with run.store.fetch("rollout") as batch:
-        episodes = read_forest(batch / EPISODES).episodes()
+    episodes = read_episodes(run.store, "rollout").episodes()
     names = list(dict.fromkeys(name for episode in episodes for name in episode.candidates if name))
     if not names:
         raise TurncreditError(f"{run.config.env.name} named no candidate turn in the first batch")
@@ -140,8 +141,7 @@ class NestedSampler:
         """An outage must not pass for a turn that cannot be trained."""
         episodes = [episode for group in self.groups for episode in group.episodes + group.branches]
         played = Forest([Group(self.groups[0].task, episodes=episodes)])
-        if failure := too_many_errors(played, self._agent.config.rollout.max_error_share):
-            raise TurncreditError(failure)
+        check_errors(played, self._agent.config.rollout.max_error_share)
 
 
 def _stored(finding: Finding) -> Record:
@@ -174,4 +174,4 @@ def _table(findings: Sequence[Finding], turn: str | None) -> list[list[str]]:
 
 
 def _cell(interval: Interval | None) -> str:
-    return f"{interval.mean:.3f} ({interval.low:.3f} to {interval.high:.3f})" if interval else "untested"
+    return interval_text(asdict(interval), ".3f") if interval else "untested"

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from turncredit.stages.mirror import mirror
 from turncredit.stages.run import FORMAT, Record, Run, reporting_failure
 from turncredit.stages.summary import STAGES
+from turncredit.tracking.results import SUMMARY
 from turncredit.tracking.store import to_json
 
 
@@ -17,12 +18,11 @@ def ending(run: Run, stage: str, summary: Record) -> Iterator[None]:
         for name in filter(run.store.has, (*STAGES, "advise", "promote")):
             mirror(run, name)
         run.tracker.set_status("FINISHED", None)
-        run.home.write("summary.json", to_json(summary))
+        run.home.write(SUMMARY, to_json(summary))
 
 
 def end_with_file(run: Run, stage: str, file: str, result: Record) -> None:
     """For a study or advice."""
-    with ending(
-        run, stage, {"format": FORMAT, "status": "succeeded", "result": file, "mlflow_run_id": run.mlflow_run_id}
-    ):
+    summary = {"format": FORMAT, "status": "succeeded", "result": file, "mlflow_run_id": run.mlflow_run_id}
+    with ending(run, stage, summary):
         run.home.write(file, to_json({"format": FORMAT, **result}))

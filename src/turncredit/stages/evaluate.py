@@ -46,7 +46,7 @@ def _is_baseline(run: Run, role: str) -> bool:
 
 def _guards(run: Run, role: str) -> list[str]:
     """Promotion compares two models on them. ToolAnchor also shows what each of its stages forgot."""
-    needed = run.config.method == "toolanchor" or _model(run, role) in (run.champion, run.trained)
+    needed = run.config.uses_anchors or _model(run, role) in (run.champion, run.trained)
     return list(run.config.guards) if needed else []
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from turncredit.credit.catalog import STAGED
-from turncredit.episodes.files import EPISODES, read_forest
 from turncredit.episodes.forest import Group
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.page.browser import Exhibit, Source
 from turncredit.evaluation.page.tree import credit_of
 from turncredit.stages.kept import kept_steps, worth_showing
 from turncredit.stages.run import Record, Run, store_of
+from turncredit.tracking.results import read_episodes
 from turncredit.tracking.store import Store
 
 GROUPS_A_STAGE = 12
@@ -69,8 +69,7 @@ def _dull(group: Group) -> bool:
 def _read(store: Store, name: str, source: Source) -> list[Group]:
     """A file that is lost or damaged costs the report its episodes, and never fails a run."""
     try:
-        with store.fetch(name, EPISODES) as folder:
-            return read_forest(folder / EPISODES).groups
+        return read_episodes(store, name).groups
     except TurncreditError as error:
         source.notes.append(f"Left out: {error}.")
         return []

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from turncredit.envs.snapshot import family
-from turncredit.episodes.files import EPISODES, read_forest
 from turncredit.evaluation.card import model_card
 from turncredit.seeds import digest
 from turncredit.stages.ancestry import TRAINED_TASKS
 from turncredit.stages.run import Record, Run
 from turncredit.stages.summary import records_of, summarise
+from turncredit.tracking.results import read_episodes
 
 
 def package(run: Run) -> Record:
@@ -37,8 +37,7 @@ def _package(run: Run, folder: Path) -> Record:
 
 def _common_tools(run: Run) -> list[dict[str, Any]]:
     """As evaluation showed them. A schema that differs between customers, or that only one has, may hold their data."""
-    with run.store.fetch("evaluate-final", EPISODES) as folder:
-        groups = read_forest(folder / EPISODES).groups
+    groups = read_episodes(run.store, "evaluate-final").groups
     schemas: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     families: defaultdict[str, set[str]] = defaultdict(set)
     for group in groups:

@@ -1,7 +1,5 @@
 """Writes a run's report, and the copy of it that may be shown outside the run's store."""
 
-import json
-
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.page.page import render_page
 from turncredit.evaluation.report import without_errors
@@ -10,6 +8,7 @@ from turncredit.stages.exhibits import sources_of
 from turncredit.stages.mirror import shares_episodes
 from turncredit.stages.run import Record, Run, store_of
 from turncredit.stages.summary import records_of
+from turncredit.tracking.results import read_summary
 
 REPORT = "report.html"
 
@@ -40,11 +39,7 @@ def stored_run(uri: str) -> tuple[Run, Record]:
     if not store_of(uri).has("prepare"):
         raise TurncreditError(f"there is no run at {uri}; give the folder or s3:// URI that holds its artifacts/")
     run = Run.open(uri)
-    stored = run.home.read("summary.json")
-    try:
-        summary = json.loads(stored) if stored else {"method": run.config.method, "status": "unfinished"}
-    except ValueError:
-        raise TurncreditError(f"{run.home.uri('summary.json')} is damaged; resume the run to write it again") from None
+    summary = read_summary(run.home) or {"method": run.config.method, "status": "unfinished"}
     if "result" in summary:
         raise TurncreditError(f"{uri} is a study or advice, whose result is {summary['result']}; give one run or arm")
     return run, summary

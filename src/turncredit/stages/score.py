@@ -7,12 +7,13 @@ from pathlib import Path
 from turncredit.credentials import quoted
 from turncredit.credit import Credit
 from turncredit.credit.explain import explain
-from turncredit.episodes.files import EPISODES, read_forest, write_forest
+from turncredit.episodes.files import EPISODES, write_forest
 from turncredit.errors import TurncreditError
 from turncredit.seeds import derive_seed
 from turncredit.stages.parts import make_method
 from turncredit.stages.rollout import nothing_to_learn
 from turncredit.stages.run import Record, Run
+from turncredit.tracking.results import read_episodes
 
 SHOWN_EPISODES, SHOWN_TURNS = 16, 12
 
@@ -27,8 +28,7 @@ def _score(run: Run, artifact: Path) -> Record:
     config = run.config
     if "fork" not in make_method(config).needs:  # it samples nothing, so it starts no server
         config = config.model_copy(update={"sampler": type(config.sampler)()})
-    with run.store.fetch("rollout") as batch:
-        forest = read_forest(batch / EPISODES)
+    forest = read_episodes(run.store, "rollout")
     with Agent(run.start, config) as agent:
         began = time.monotonic()
         agent.gather(forest.groups, derive_seed(config.seed, "score"))

@@ -15,7 +15,7 @@ from turncredit.envs.users import User, recorded
 from turncredit.episodes.answers import FOOTER, HEADER, tagged
 from turncredit.episodes.forest import Episode, Forest, Fork, Group, Task, images_in
 from turncredit.errors import TurncreditError
-from turncredit.evaluation.metrics import too_many_errors
+from turncredit.evaluation.metrics import check_errors
 from turncredit.sampling.episode import open_group, play_recorded
 from turncredit.sampling.loop import in_lanes
 from turncredit.seeds import derive_seed
@@ -60,7 +60,7 @@ def _screen(run: Run, before: str, model: str, reasons: Reasons, artifact: Path)
 
 def _already_solved(agent: "Agent", tasks: Sequence[Task], seed: int) -> list[str | None]:
     forest = agent.play(tasks, agent.config.screen.samples, seed, agent.config.rollout.temperature)
-    _check(agent, forest)
+    check_errors(forest, agent.config.rollout.max_error_share)
     return ["always_solved" if all(each.success for each in group.episodes) else None for group in forest.groups]
 
 
@@ -72,7 +72,7 @@ def _unfit_to_imitate(agent: "Agent", tasks: Sequence[Task], seed: int) -> list[
         )
     else:
         forest = agent.play(tasks, 1, seed, 1.0, demonstrate=True)
-    _check(agent, forest)
+    check_errors(forest, agent.config.rollout.max_error_share)
     calls = {group: [call for turn in group.episodes[0].turns for call in turn.calls] for group in forest.groups}
     reasons = {
         group: "with_a_failed_call"
@@ -114,8 +114,3 @@ def _unaided(agent: "Agent", group: Group) -> Fork:
         through=FOOTER,
     )
     return agent.rollout.answering(fork, HEADER)
-
-
-def _check(agent: "Agent", forest: Forest) -> None:
-    if failure := too_many_errors(forest, agent.config.rollout.max_error_share):
-        raise TurncreditError(failure)

@@ -27,7 +27,7 @@ OUTAGE = 8  # episodes in a row that got no answer
 
 def check_anchor(config: Config, environment: type[Environment]) -> None:
     anchor = config.anchor
-    if config.method != "toolanchor":
+    if not config.uses_anchors:
         return
     if not anchor.teachers:
         raise TurncreditError("toolanchor needs anchor.teachers, as in [{url: https://HOST/v1, model: NAME}]")
@@ -44,7 +44,7 @@ def check_anchor(config: Config, environment: type[Environment]) -> None:
 def try_teachers(config: Config) -> None:
     """One short question to each endpoint, so that a wrong address or key is met before any GPU starts."""
     anchor = config.anchor.model_copy(update={"retries": min(config.anchor.retries, 2)})
-    consulted = [*anchor.teachers, anchor.judge if anchor.verify else None] if config.method == "toolanchor" else []
+    consulted = [*anchor.teachers, anchor.judge if anchor.verify else None] if config.uses_anchors else []
     for teacher in (each for each in consulted if each and not each.scripted):
         try:
             asyncio.run(Served(teacher, anchor).answer(trial())) if teacher.url else pin_model(teacher.model)

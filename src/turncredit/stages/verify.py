@@ -10,11 +10,12 @@ from turncredit.anchors import checks
 from turncredit.anchors.asking import Asker, tokens_spent
 from turncredit.anchors.proposals import STEPS, Proposal, Rejection, alive, funnel, read_proposals, write_proposals
 from turncredit.anchors.questions import what_caused
-from turncredit.episodes.files import EPISODES, read_forest, write_forest
+from turncredit.episodes.files import EPISODES, write_forest
 from turncredit.episodes.forest import Episode, Forest, Fork
 from turncredit.seeds import derive_seed
 from turncredit.stages.run import Record, Run
 from turncredit.stages.teachers import consult
+from turncredit.tracking.results import read_episodes
 
 if TYPE_CHECKING:
     from turncredit.stages.agent import Agent
@@ -33,8 +34,9 @@ def verify(run: Run) -> Record:
 
 def _verify(run: Run, artifact: Path) -> Record:
     settings = run.config.anchor
-    with run.store.fetch("rollout") as batch, run.store.fetch("audit") as audited:
-        forest, proposals = read_forest(batch / EPISODES), read_proposals(audited)
+    forest = read_episodes(run.store, "rollout")
+    with run.store.fetch("audit") as audited:
+        proposals = read_proposals(audited)
     trials, spent = _play(run, forest, alive(proposals)) if alive(proposals) else ([], {})
     if settings.verify and settings.judge:
         by_proposal = {id(trial.proposal): trial for trial in trials}
