@@ -1,42 +1,34 @@
 """`image-code`: Think, Code, Answer. The model writes Python that transforms an image, and is shown the result."""
 
 import base64
-from collections.abc import Mapping
-from typing import Any, Self
 
 from turncredit.envs.base import Result
-from turncredit.envs.prompted import Prompted
+from turncredit.envs.sandboxed import Sandboxed
 from turncredit.envs.tools import ToolError, tool
 from turncredit.episodes.forest import Image, Task
 from turncredit.episodes.images import ImageError, plain
 from turncredit.sandbox import Limits, pool
 from turncredit.sandbox.job import MIB
 
-_PROGRAMS = "turncredit.sandbox.pictures"
 LIMITS = Limits(seconds=20, memory_bytes=2048 * MIB, output_bytes=192 * MIB, disk_bytes=256 * MIB)  # for an 8K image
 MOST_IMAGES = 4  # from one call
 MOST_PRINTED = 2000  # characters
 
 
-class ImageCode(Prompted):
-    forking = "copy"  # each call starts in a new process, from the images alone
+class ImageCode(Sandboxed):
+    _programs = "turncredit.sandbox.pictures"
     instructions = "Think between <think> and </think>. Give the answer between <answer> and </answer>."
 
     def __init__(self, task: Task, system: str | None = None) -> None:
         super().__init__(task, system)
         self.images = list(task.images)
 
-    @classmethod
-    def with_options(cls, options: Mapping[str, Any]) -> type[Self]:
-        pool.require(_PROGRAMS)
-        return cls
-
     @tool
     async def python(self, code: str) -> Result:
         """Run Python on the PIL `image`, or all `images` so far, and see the image that it ends with."""
         given = [base64.b64encode(each.data).decode() for each in self.images]
         job = pool.Job("transform", {"code": code, "images": given, "most": MOST_IMAGES})
-        (ran,) = await pool.run([job], LIMITS, _PROGRAMS)
+        (ran,) = await pool.run([job], LIMITS, self._programs)
         printed = ran.stdout[:MOST_PRINTED].strip()
         if ran.error or not ran.value:
             fault = ran.error or "the code gave no image; end it with one"

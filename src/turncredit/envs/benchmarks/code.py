@@ -7,7 +7,6 @@ import pickletools
 import re
 import textwrap
 import zlib
-from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from random import Random
 from typing import Annotated, Any, Literal, Self
@@ -70,11 +69,6 @@ class Code(Retry):
     ) -> None:
         super().__init__(task, system, attempts, stop_when_solved)
         self.limits = Limits(seconds, memory_mib * MIB, output_bytes=32 * MIB)
-
-    @classmethod
-    def with_options(cls, options: Mapping[str, Any]) -> type[Self]:
-        pool.require()
-        return cls
 
     def start(self) -> list[Message]:
         data = self.task.data

@@ -1,9 +1,8 @@
 """`math`: problems with one final answer, as in GSM8K and MATH-500."""
 
 import re
-from collections.abc import Mapping
 from random import Random
-from typing import Any, Self
+from typing import Self
 
 from pydantic import model_validator
 
@@ -11,7 +10,6 @@ from turncredit.envs.benchmarks.retry import Retry
 from turncredit.envs.prompted import Prompt
 from turncredit.sandbox import pool
 
-_VERIFIER = "turncredit.sandbox.maths"
 _GSM8K_ENDING = re.compile(r"(?:\A|\n)####[ \t]*+([^\n]*\S|)\s*+\Z")
 
 
@@ -32,12 +30,8 @@ class MathFields(Prompt):
 
 class Math(Retry):
     task_model = MathFields
+    _programs = "turncredit.sandbox.maths"
     instructions = "Work it out step by step, and put the final answer in \\boxed{}."
-
-    @classmethod
-    def with_options(cls, options: Mapping[str, Any]) -> type[Self]:
-        pool.require(_VERIFIER)
-        return cls
 
     async def verify(self, answer: str) -> tuple[float, str]:
         if "\\boxed" not in answer and (ending := _GSM8K_ENDING.search(answer)):
@@ -47,7 +41,7 @@ class Math(Retry):
         ):  # several values may have a box each
             answer = _last_box(answer)
         job = pool.Job("equal", {"gold": self.task.data["answer"], "answer": answer})
-        (ran,) = await pool.run([job], module=_VERIFIER)
+        (ran,) = await pool.run([job], module=self._programs)
         return float(ran.value is True), "That is not right."
 
     def demonstrate(self, random: Random) -> str:

@@ -4,13 +4,11 @@ from abc import abstractmethod
 
 from turncredit.config import Count
 from turncredit.envs.base import Outcome
-from turncredit.envs.prompted import Prompted
+from turncredit.envs.sandboxed import Sandboxed
 from turncredit.episodes.forest import Task
 
 
-class Retry(Prompted):
-    forking = "copy"
-
+class Retry(Sandboxed):
     def __init__(
         self, task: Task, system: str | None = None, attempts: Count = 3, stop_when_solved: bool = True
     ) -> None:

@@ -1,12 +1,12 @@
 """What FTRL and ToolHop share: each task brings its own tools, as Python source that runs in the sandbox."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
 from turncredit.envs.columns import FromJson, named
-from turncredit.envs.prompted import Prompt, Prompted
+from turncredit.envs.prompted import Prompt
+from turncredit.envs.sandboxed import Sandboxed
 from turncredit.envs.tools import Schema, ToolError, unknown, wrapped
 from turncredit.episodes.forest import Call
 from turncredit.sandbox import pool
@@ -19,14 +19,8 @@ class SourcedFields(Prompt):
     codes: Annotated[list[str], _Values, FromJson] = named("codes", "functions")
 
 
-class Sourced(Prompted):
-    forking = "copy"  # each call starts from the source again, so the tools hold no state
+class Sourced(Sandboxed):
     answer = ""
-
-    @classmethod
-    def with_options(cls, options: Mapping[str, Any]) -> type[Self]:
-        pool.require()
-        return cls
 
     @property
     def tools(self) -> list[Schema]:
