@@ -20,8 +20,10 @@ def evict(name: str, days: float) -> None:
     for entry in cache_folder(name).iterdir():
         with suppress(OSError):
             if time.time() - entry.stat().st_mtime > days * 86400 and not entry.name.endswith("lock"):
-                # A folder is renamed first, so that half of one is never found.
-                shutil.rmtree(entry.rename(entry.with_suffix(".evicted"))) if entry.is_dir() else entry.unlink()
+                if entry.is_dir():  # it is renamed first, so that half of one is never found
+                    shutil.rmtree(entry.rename(entry.with_suffix(".evicted")))
+                else:
+                    entry.unlink()
 
 
 def evict_text(days: float) -> None:

@@ -63,8 +63,9 @@ def find(key: str, name: str, built_in: Mapping[str, Any], code: Mapping[str, st
 
 def module_of(key: str, name: str, code: Mapping[str, str]) -> ModuleType | None:
     """The user's module or file that `name` points into."""
-    place = file_of(name) or "".join(name.partition(":")[:2])
-    return find(key, place, {}, code) if place != name or file_of(name) or name.endswith(":") else None
+    module, colon, _ = name.partition(":")
+    place = file_of(name) or (module + colon if colon else None)
+    return find(key, place, {}, code) if place else None
 
 
 def find_class(key: str, name: str, built_in: Mapping[str, Any], base: type) -> Any:

@@ -38,8 +38,8 @@ class ScriptedTeacher:
     rule: str
 
     async def propose(self, proposal: Proposal, group: Group, episode: Episode) -> None:
-        found = None
-        for number, turn in list(enumerate(episode.turns, 1))[:: -1 if self.rule == "last_error" else 1]:
+        found, rounds = None, list(enumerate(episode.turns, 1))
+        for number, turn in reversed(rounds) if self.rule == "last_error" else rounds:
             reply = self._reply(group, turn.lineage()[:-1])
             if reply.calls != plain(turn.calls):
                 found = number, reply

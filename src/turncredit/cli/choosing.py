@@ -52,11 +52,12 @@ def _run(options: Options, goal: str, changes: Sequence[str], parallel: int = 1)
     from turncredit.kubeflow.local import run_pipeline
 
     out = (options.out or str(Path("runs", f"{Path(options.config).stem}-{goal}"))).rstrip("/") or "/"
-    display, arms_began = Display(terminal(sys.stdout)), []
+    display, arms_began = Display(terminal(sys.stdout)), False
 
     def listen(event: dict[str, Any]) -> None:
         """Arms that run side by side would mix their stages' lines."""
-        arms_began.extend([True] * (event["stage"] == "arms"))
+        nonlocal arms_began
+        arms_began |= event["stage"] == "arms"
         if parallel == 1 or not arms_began or event["stage"].startswith(("arm", "compare")):
             display(event)
 

@@ -44,7 +44,7 @@ def expire_command(options: Options) -> None:
     expired = expire(options.runs, options.days)
     if options.days is not None:
         evict_text(options.days)
-    print(*(f"deleted the episodes of {run}" for run in expired) if expired else ["no run is due"], sep="\n")
+    print("\n".join(f"deleted the episodes of {run}" for run in expired) or "no run is due")
 
 
 @contextmanager

@@ -58,10 +58,8 @@ def advantages(
     method: str, episodes: Sequence[Mapping[str, Any]], normalise: Literal["mean", "std"] = "std", **options: Any
 ) -> list[list[float]]:
     """One list an episode, and one number a turn, for one group."""
-    result: list[list[float]] = credit_group(build_method(method, options), {"episodes": episodes}, normalise)[
-        "advantages"
-    ]
-    return result
+    result = credit_group(build_method(method, options), {"episodes": episodes}, normalise)
+    return cast(list[list[float]], result["advantages"])
 
 
 def credit_group(method: Method, group: Mapping[str, Any], normalise: str = "std") -> dict[str, Any]:
@@ -126,12 +124,9 @@ def _episodes(group: _Group, reads: Sequence[str]) -> Iterator[tuple[int, Episod
         turns = []
         for k, turn in enumerate(given.turns):
             evidence = turn.model_dump(exclude={"tokens", "score", "calls", "answer"}, exclude_none=True)
-            known = {
-                "reward",
-                *evidence,
-                *(turn.model_fields_set & {"score"}),
-                *(["tokens"] * (turn.tokens is not None)),
-            }
+            known = {"reward", *evidence} | (turn.model_fields_set & {"score"})  # a null score counts as given
+            if turn.tokens is not None:
+                known.add("tokens")
             if missing := [name for name in reads if name not in known]:
                 raise TurncreditError(f"episodes.{place}.turns.{k} has no {missing[0]}, which this method needs")
             if turn.token_gaps is not None and (
@@ -158,4 +153,6 @@ def _match(turns: Sequence[_Turn], group: _Group) -> None:
 
 
 def _length(turn: _Turn) -> int:
-    return len(turn.token_gaps) if turn.token_gaps is not None else 1 if turn.tokens is None else turn.tokens
+    if turn.token_gaps is not None:
+        return len(turn.token_gaps)
+    return 1 if turn.tokens is None else turn.tokens

@@ -60,13 +60,7 @@ class Taco(Method):
         shown = {"useful": change > 0, "redundant": change == 0, "misleading": change < 0, "delta": change}
         shown = {name: np.where(np.isnan(change), np.nan, values) for name, values in shown.items()}
         shown["probes_failed"] = np.array([_evidence(each).get("probes_failed", np.nan) for each in episodes])
-        parts = {
-            name: [
-                [value, *[np.nan] * len(each.turns)][: len(each.turns)]
-                for each, value in zip(episodes, values, strict=True)
-            ]
-            for name, values in shown.items()
-        }
+        parts = {name: list(map(_at_first_turn, episodes, values)) for name, values in shown.items()}
         return [Channel("outcome", routed, parts=parts), Channel("tool", gated, self.tool_weight)]
 
     async def gather(self, groups: Sequence[Group], policy: Policy) -> None:
@@ -82,9 +76,8 @@ class Taco(Method):
                         forks.setdefault(key, fork)
                     asked.append((episode, [key for key, _ in own]))
         found: dict[Any, tuple[int, str] | None] = {}
-        for (key, fork), (probe,) in zip(
-            forks.items(), await policy.fork([*forks.values()]) if forks else [], strict=True
-        ):
+        played = await policy.fork([*forks.values()]) if forks else []
+        for (key, fork), (probe,) in zip(forks.items(), played, strict=True):
             fork.group.branches.append(probe)
             replied = probe.reward is not None and len(probe.turns) > fork.turn
             found[key] = (_grade(probe, policy), tagged(policy.answer(probe.turns[-1]))) if replied else None
@@ -113,10 +106,12 @@ def segments(episode: Episode) -> Iterator[Ints]:
     """For each turn, whether each token is in T1 (0), C (1) or T2 (2). With no call, all are in T1."""
     calling = [k for k, turn in enumerate(episode.turns) if turn.calls]
     for k, turn in enumerate(episode.turns):
-        if calling and k == calling[0]:
+        if not calling or k < calling[0]:
+            yield np.zeros(len(turn.tokens), int)
+        elif k == calling[0]:
             yield np.maximum.accumulate(turn.mask("call")).astype(int)
         else:
-            yield np.full(len(turn.tokens), bool(calling) and int(k > calling[0]) + int(k > calling[-1]), int)
+            yield np.full(len(turn.tokens), 1 if k <= calling[-1] else 2)
 
 
 def _grade(episode: Episode, policy: Policy) -> int:
@@ -131,6 +126,10 @@ def _identity(fork: Fork) -> Any:
     turns = fork.episode.turns
     history = tuple((tuple(turn.reply), tuple(turn.observations)) for turn in turns[: fork.turn])
     return fork.group, history, tuple(turns[fork.turn].reply[: fork.keep] if fork.keep else ()), fork.prefill
+
+
+def _at_first_turn(episode: Episode, value: float) -> list[float]:
+    return [np.nan if k else value for k in range(len(episode.turns))]
 
 
 def _evidence(episode: Episode) -> dict[str, Any]:

@@ -56,12 +56,7 @@ class Tcpo(Method):
         scores = _scores(episodes)
         retro, eligible = self.retrospective(scores)
         hind = self.hindsight(scores, eligible)
-        counter = padded(
-            [
-                [_counterfactual(t, r) for t, r in zip(e.turns, row, strict=False)]
-                for e, row in zip(episodes, scores, strict=True)
-            ]
-        )
+        counter = padded([list(map(_counterfactual, e.turns, row)) for e, row in zip(episodes, scores, strict=True)])
         informed = eligible & ~np.isnan(counter) & (self.lenses == "counterfactual")
         delay = np.where(informed, counter, hind) * (self.lenses != "retrospective")
         credit = scores if self.lenses == "raw" else retro + self.delay_weight * delay

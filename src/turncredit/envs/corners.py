@@ -61,7 +61,8 @@ class Corners(ImageCode):
         """It notes the size, crops at random, and answers what it saw last. So it does not teach when to crop."""
         corner, answer, kind = self.task.data["corner"], self.task.data["answer"], self.task.stratum
         if self.called:
-            return Reasoned("Seen.", f"<answer>{answer[-('right' in corner)] if kind == 'wide' else answer}</answer>")
+            in_box = answer[-1] if "right" in corner else answer[0]  # all that a crop shows of a wide number
+            return Reasoned("Seen.", f"<answer>{in_box if kind == 'wide' else answer}</answer>")
         thought = "It is small." if kind == "small" else "It is large."
         if random.random() < DEMONSTRATED_CROPS:
             return Reasoned(thought, [Call("python", {"code": f"image.crop({self.box})"})])

@@ -134,8 +134,11 @@ class Instance:
         heard, earlier, user = self._redacted(heard), self.attempt.steps, self._driver.user
         if user and not (calls or heard or self.env.done):
             asked = replace(self.attempt, steps=(*earlier, Step(answer, calls, [])))
-            with suppress(*[UserFailure] * last):
+            try:
                 heard = await self._hear(user, asked) if before is None or user.script else list(before)
+            except UserFailure:
+                if not last:
+                    raise
         self.attempt = replace(self.attempt, steps=(*earlier, Step(answer, calls, heard)))
         return heard
 

@@ -73,7 +73,7 @@ def _lines(file: TextIO, path: Path, checked: bool = True) -> Iterator[str]:
         if len(line) > MAX_ROW_CHARACTERS:
             raise TurncreditError(f"{path}, line {number} is over the limit of {MAX_ROW_CHARACTERS:,} characters")
         if checked and "\0" in line:
-            raise TurncreditError(f"{path} is not UTF-8 text, at line {number}; save it as UTF-8")
+            raise _not_text(path, number)
         yield line
 
 
@@ -91,6 +91,10 @@ def _unique(pairs: list[tuple[str, Any]]) -> Row:
 _DECODER = ShallowDecoder(object_pairs_hook=_unique)
 
 
+def _not_text(path: Path, line: int) -> TurncreditError:
+    return TurncreditError(f"{path} is not UTF-8 text, at line {line}; save it as UTF-8")
+
+
 def _not_json(where: str, error: Exception) -> TurncreditError:
     return TurncreditError(f"{where} is not a whole JSON object: {getattr(error, 'msg', error)}")
 
@@ -99,7 +103,7 @@ def _json_lines(file: TextIO, path: Path) -> Rows:
     for number, line in enumerate(_lines(file, path, checked=False), 1):
         where = f"{path}, line {number}"
         if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
-            yield where, TurncreditError(f"{path} is not UTF-8 text, at line {number}; save it as UTF-8")
+            yield where, _not_text(path, number)
         elif line.strip():
             try:
                 yield where, _DECODER.decode(line)

@@ -110,7 +110,7 @@ def read_transcripts(path: Path | None, env: EnvConfig, split_by: str | None, in
     """One for each transcript that can be used. Too many that cannot are more likely a fault in the export."""
     if path is None or not env.transcripts:
         raise TurncreditError("env.transcripts is set, so env.data is required")
-    unmet = set(Transcript.optional) & env.columns.keys() - {"response"}
+    unmet = {name for name in Transcript.optional if name in env.columns and name != "response"}
     for task in read_tasks(path, env.columns, Transcript, intake.rejected.append):
         if split_by and task.data.get(split_by) in (None, ""):
             intake.rejected.append(f"{task.where} has no {split_by!r} to split by")

@@ -197,7 +197,8 @@ class Chat:
         position, thought = 0, 0 if reasoning else -1  # where the next reasoning block opens, or the text ends
         while position < len(text):
             if thought < position:
-                thought = text.find(opener, position) % (len(text) + 1)
+                found = text.find(opener, position)
+                thought = len(text) if found < 0 else found
             if not (call := next(self.dialect.find(text, position, thought), None)) and thought == len(text):
                 return
             block = call or (thought, next(ending.finditer(text, thought)).end(), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from math import ceil, sqrt
+from math import ceil, isnan, sqrt
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,7 @@ def compare(
                 "spent": _costs(mean[-1]),
                 "to_target": _reached(mean, target),
                 "to_target_by_seed": [_reached(each, target) for each in curves[name]],
-                "curve": [{"success": point[0], **_costs(point)} for point in mean.tolist() if point[0] == point[0]],
+                "curve": [{"success": point[0], **_costs(point)} for point in mean.tolist() if not isnan(point[0])],
             }
         )
     return {

@@ -35,8 +35,8 @@ def _result_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if "gain" not in summary:
         return
     baseline, final, gain = summary["baseline"], summary["final"], summary["gain"]
-    errors = f"; errors: {baseline['errors']} before, {final['errors']} after"
-    errors *= bool(baseline["errors"] + final["errors"])
+    before, after = baseline["errors"], final["errors"]
+    errors = f"; errors: {before} before, {after} after" if before or after else ""
     early = ", until train.max_hours ran out" if summary.get("out_of_time") else ""
     yield "Held-out success", f"{baseline['success']:.2f} -> {final['success']:.2f} on {final['n']} tasks{errors}"
     yield "Gain", f"{gain['mean']:+.2f} (95% interval {gain['low']:+.2f} to {gain['high']:+.2f})"

@@ -56,7 +56,8 @@ def _follow(cluster: Cluster, name: str, watch: Watch) -> None:
             for pod in pods:
                 pod_name, phase = pod["metadata"]["name"], pod["status"]["phase"]
                 earlier = relays.get(pod_name)
-                if (phase == "Running" and not earlier.is_alive()) if earlier else phase != "Pending":
+                dropped = earlier and phase == "Running" and not earlier.is_alive()
+                if dropped or (not earlier and phase != "Pending"):
                     arguments = cluster, pod_name, node_of(pod), round(POLL_SECONDS) if earlier else None
                     relays[pod_name] = threading.Thread(target=_relay, args=arguments, daemon=True)
                     relays[pod_name].start()

@@ -29,7 +29,8 @@ _PLACE = ("gpus", "cpus", "memory", "image", "selector", "tolerations")
 
 def build_pipeline(site: Site, method: str = "grpo") -> Any:
     """Each method but GRPO has stages of its own between the first batch and training."""
-    own, goal = ("", method) if method in GOALS else ("" if method == "grpo" else method, "train")
+    goal = method if method in GOALS else "train"
+    own = "" if method in ("grpo", *GOALS) else method  # the one method that it runs, if it is tied to one
     recipe = "study" if method in GOALS else f"demo-{own}" if own else "demo"
     warm_start = _if_needed(site, "warm-start", components.sft, anchors=False)
     anchor_sft = _if_needed(site, "anchor-sft", components.sft, anchors=True)

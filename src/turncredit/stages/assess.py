@@ -21,7 +21,7 @@ from turncredit.evaluation.scorecard import scorecard
 from turncredit.sampling.remote import KEY_VARIABLE, Remote
 from turncredit.seeds import derive_seed
 from turncredit.stages.ancestry import among, marks_of, read_marks, task_marks, unseen
-from turncredit.stages.datasets import load_split, split_field
+from turncredit.stages.datasets import HOLD_OUT_ALL, load_split, split_field
 from turncredit.stages.parts import make_driver
 from turncredit.tracking.store import to_json
 
@@ -44,7 +44,7 @@ def assess(
         out.mkdir(parents=True, exist_ok=True)
     env, driver, seed = config.env, make_driver(config.env), derive_seed(config.seed, "evaluate")
     if every_task:
-        held_out = load_split(env, driver, 2)[1]
+        held_out = load_split(env, driver, HOLD_OUT_ALL)[1]
         offered = held_out.tasks
     else:
         training, held_out = load_split(env, driver, env.held_out)
@@ -90,11 +90,8 @@ def _play_here(
         folder = fetch_model(reference)
         check_context(config, folder)
         trained = int(among(task_marks(tasks), read_marks(folder)).any(axis=0).sum())
-        return (
-            stack.enter_context(Agent(reference, config, gathers=False)).play(tasks, samples, seed, temperature),
-            name,
-            trained,
-        )
+        with Agent(reference, config, gathers=False) as agent:
+            return agent.play(tasks, samples, seed, temperature), name, trained
 
 
 def _download(model: str, folder: Path) -> str:

@@ -27,15 +27,13 @@ def compare_runs(uris: Sequence[str], baseline: str | None = None, target: float
     if len(runs) < 2:
         raise TurncreditError(f"a comparison needs two finished runs, and has {len(runs)}")
     finals = {run.uri: _final(run) for run in runs}
-    first, *others = ((run, _tasks(run, finals[run.uri])) for run in runs)
-    if stranger := next((run for run, tasks in others if tasks != first[1]), None):
-        raise TurncreditError(
-            f"{first[0].uri} and {stranger.uri} were evaluated on different tasks, so they cannot be compared"
-        )
+    first, tasks = runs[0].uri, {run.uri: _tasks(run, finals[run.uri]) for run in runs}
+    if stranger := next((uri for uri in tasks if tasks[uri] != tasks[first]), None):
+        raise TurncreditError(f"{first} and {stranger} were evaluated on different tasks, so they cannot be compared")
     arms = _by_method(runs)
     baseline = baseline or ("grpo" if "grpo" in arms else next(iter(arms)))
     trials = {name: [_trial(run, finals[run.uri]) for run in own] for name, own in arms.items()}
-    result = compare(trials, baseline, finals[runs[0].uri].get("families"), target)
+    result = compare(trials, baseline, finals[first].get("families"), target)
     changed = {name: _changes(arms[baseline][0].config, own[0].config, "method ") for name, own in arms.items()}
     about = {"differences": {name: f"{'; '.join(each):.400}" for name, each in changed.items() if each}}
     return {"format": FORMAT, **result, **about, "left_out": left_out}

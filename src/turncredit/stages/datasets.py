@@ -23,6 +23,8 @@ from turncredit.stages.parts import make_driver
 from turncredit.stages.sources import local_data, renamed
 
 CONVERSATIONS = "conversations"
+HOLD_OUT_ALL = 2.0  # a share past 1, since a task's hash can round up to 1
+_USER_FIELDS = {None: "goal", "recorded": "user_messages"}  # what a simulated user reads, by its script
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def load_sets(config: Config, driver: Driver) -> dict[str, TaskSet]:
 
 
 def load_all(env: EnvConfig, driver: Driver, key: str = "env.data") -> TaskSet:
-    every = load_split(env.model_copy(update={"split_by": None}), driver, 2, key)[1]
+    every = load_split(env.model_copy(update={"split_by": None}), driver, HOLD_OUT_ALL, key)[1]
     if not every.tasks:
         raise TurncreditError(f"{key}: it has no tasks")
     return every
@@ -142,14 +144,10 @@ def _named_split(env: EnvConfig, driver: Driver) -> str | None:
 
 def _chosen(tasks: Iterable[Task], env: EnvConfig, driver: Driver) -> Iterator[Task]:
     """Values are compared as text, so that a CSV file gives the same tasks as any other."""
-    wanted, answers = (
-        {field: set(map(str, values)) for field, values in env.only.items()},
-        exact in (driver.reward, driver.score),
-    )
+    wanted = {field: set(map(str, values)) for field, values in env.only.items()}
+    answers = exact in (driver.reward, driver.score)
     unmet = {(field, value) for field, values in wanted.items() for value in values}
-    needs = (
-        {None: "goal", "recorded": "user_messages"}.get(env.user.script) if env.user and not env.transcripts else None
-    )
+    needs = _USER_FIELDS.get(env.user.script) if env.user and not env.transcripts else None
     for task in tasks:
         if wanted:
             fields = {"key": task.key, "stratum": task.stratum} | task.data

@@ -134,11 +134,9 @@ class _Examination:
             if leaked := [name for name, request in asked.items() if request in taught]:
                 notes.append(f"sft.data has the request of {len(leaked)} held-out tasks, such as {leaked[0]}")
         compared = f"the data of every task and the requests of {len(asked):,} held-out ones were compared"
-        return (
-            ("FAILED" if len(kept) < len(held_out) else "note", "; ".join(notes))
-            if notes
-            else ("ok", f"none; {compared}")
-        )
+        if not notes:
+            return "ok", f"none; {compared}"
+        return "FAILED" if len(kept) < len(held_out) else "note", "; ".join(notes)
 
     def judge(self) -> tuple[str, str]:
         judge = next(each for each in (self._driver.reward, self._driver.score) if isinstance(each, Judge))

@@ -41,7 +41,8 @@ def expire(runs: str, days: float | None = None) -> list[str]:
     expired, faults = [], []
     for uri in found:
         try:
-            expired += [uri] * _expire(uri, days)
+            if _expire(uri, days):
+                expired.append(uri)
         except (TurncreditError, OSError, LookupError) as error:  # which must not keep the rest for ever
             faults.append(f"{uri}: {one_line(error)}")
     if faults:

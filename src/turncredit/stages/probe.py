@@ -139,7 +139,8 @@ def invent(tool: Schema, task: Task) -> Call:
 def _fenced(needed: bool) -> Iterator[list[str]]:
     """A class that only inherits `forking` may never have thought about it, and these calls are made up."""
     _install_fence()
-    _reached.extend([[]] * needed)
+    if needed:
+        _reached.append([])
     try:
         yield _reached[-1] if needed else []
     finally:

@@ -56,9 +56,7 @@ def replay(config: Config, file: Path) -> Iterator[dict[str, Any]]:
 
 
 async def _score(driver: Driver, task: Task, turns: list[Any]) -> dict[str, Any]:
-    replies: list[Recorded] = [
-        [Call(**call) for call in turn] or "" if isinstance(turn, list) else turn for turn in turns
-    ]
+    replies: list[Recorded] = [turn if isinstance(turn, str) else [Call(**call) for call in turn] for turn in turns]
     episode = await play_recorded(driver, task, replies)
     result = {"task": task.key, "success": episode.success, "reward": episode.reward or 0.0}
     if episode.error:

@@ -47,7 +47,5 @@ def _of_method(run: Run, records: dict[str, Record]) -> Record:
     if "verify" not in records:
         return {}
     anchors = {key: records["verify"][key] for key in ("funnel", "rejections", "table", "note")}
-    return {
-        "anchors": anchors
-        | {"teachers": [each.model for each in run.config.anchor.teachers], "new_tools": new_tools(run)}
-    }
+    teachers = [each.model for each in run.config.anchor.teachers]
+    return {"anchors": anchors | {"teachers": teachers, "new_tools": new_tools(run)}}

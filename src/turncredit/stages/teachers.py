@@ -71,7 +71,8 @@ def consult(
             if in_a_row < OUTAGE:  # or else each of the rest would wait out all its retries too
                 with proposal.checking():
                     await work(asker, proposal)
-                lost.extend([proposal] * (proposal.rejection in (UNAVAILABLE, DECLINED)))
+                if proposal.rejection in (UNAVAILABLE, DECLINED):
+                    lost.append(proposal)
                 in_a_row = in_a_row + 1 if proposal.rejection == UNAVAILABLE or in_a_row >= OUTAGE else 0
 
         await in_lanes(on_one, proposals, settings.requests)

@@ -109,10 +109,9 @@ def _check_played(trial: _Trial, branches: Sequence[Episode], verifies: bool) ->
         raise Rejection("the environment failed", branches[0].error or "")
     if len(trial.branches[0].turns) <= turn:
         raise Rejection("it does not fit the student's context")
-    if fault := next(
-        filter(None, (call.invalid or call.failure for call in trial.branches[0].turns[turn].calls)), None
-    ):
-        raise Rejection("its call does not run", fault)
+    for call in trial.branches[0].turns[turn].calls:
+        if fault := call.invalid or call.failure:
+            raise Rejection("its call does not run", fault)
     proposal.reached = "valid"
     if verifies:
         proposal.resumed["with"] = _tally(trial.branches)

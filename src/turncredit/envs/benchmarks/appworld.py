@@ -67,7 +67,8 @@ class AppWorld(Environment):
             if self._brief:
                 await self._post("close")
         finally:
-            self._free.extend([self._url] if self._url else [])
+            if self._url:
+                self._free.append(self._url)
 
     def start(self) -> list[Message]:
         return [Message("system", _GUIDE), Message("user", self._brief)]

@@ -177,9 +177,9 @@ def _same_output(got: str, expected: str) -> bool:
 
 
 def _same_line(got: str, expected: str) -> bool:
+    if got.strip() == expected.strip():
+        return True
     try:
-        return got.strip() == expected.strip() or list(map(Decimal, expected.split())) == list(
-            map(Decimal, got.split())
-        )
+        return list(map(Decimal, expected.split())) == list(map(Decimal, got.split()))
     except InvalidOperation:
         return False

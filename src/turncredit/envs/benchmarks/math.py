@@ -34,11 +34,10 @@ class Math(Retry):
     instructions = "Work it out step by step, and put the final answer in \\boxed{}."
 
     async def verify(self, answer: str) -> tuple[float, str]:
+        several = re.search(r",(?!\d{3}\b)", self.task.data["answer"])  # values, which may have a box each
         if "\\boxed" not in answer and (ending := _GSM8K_ENDING.search(answer)):
             answer = f"\\boxed{{{ending[1]}}}"
-        elif "\\boxed" in answer and not re.search(
-            r",(?!\d{3}\b)", self.task.data["answer"]
-        ):  # several values may have a box each
+        elif "\\boxed" in answer and not several:
             answer = _last_box(answer)
         job = pool.Job("equal", {"gold": self.task.data["answer"], "answer": answer})
         (ran,) = await pool.run([job], module=self._programs)

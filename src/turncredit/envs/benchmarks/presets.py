@@ -44,7 +44,8 @@ class Preset:
         if data is None:
             raise TurncreditError("env.data is required: give the benchmark's file or folder, or its short name")
         found = (sorted(data.glob(pattern)) for pattern in self.files)
-        if not (files := next(filter(None, found), None) if data.is_dir() else [data]):
+        files = next(filter(None, found), None) if data.is_dir() else [data]
+        if not files:
             raise TurncreditError(f"{data} has no {' or '.join(self.files)}; name the file that holds the rows")
         for file in files:
             yield from tasks_of(self._rows(file), file.parent, environment._task_columns, environment.task_model)

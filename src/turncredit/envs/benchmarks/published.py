@@ -115,7 +115,8 @@ class VdrBench(Published):
     image: Any
 
     def row(self, folder: Path) -> Row:
-        difficulty, domain = parts[:2] if len(parts := self.id.split("_")) > 2 else ("", "")
+        parts = self.id.split("_")
+        difficulty, domain = parts[:2] if len(parts) > 2 else ("", "")
         asked = {"prompt": _paragraphs(self.question, SHORT), "answer": self.answer, "difficulty": difficulty}
         return {"key": self.id, "stratum": domain, **asked, **_pictured(self.image, folder)}
 

@@ -34,10 +34,8 @@ class Replica:
                 status, answer = await self._request(path, body, self.timeout_seconds)
                 if status == 200:
                     return json.loads(answer) if answer.startswith(b"{") else None
-                fault, passing = (
-                    f"answered {path} with {status}: {answer[:300].decode(errors='replace')}",
-                    status in _BUSY,
-                )
+                fault = f"answered {path} with {status}: {answer[:300].decode(errors='replace')}"
+                passing = status in _BUSY
             except TimeoutError:
                 fault, passing = f"did not answer {path} in {self.timeout_seconds:g} s (sampler.timeout_seconds)", False
             except aiohttp.ClientError as error:
