@@ -2209,8 +2209,8 @@ deploymentSpec:
           \ for fewer GPUs, and unset cluster.queue\")\n        if plan[\"nodes\"\
           ]:\n            from turncredit.kubeflow.cluster import Cluster\n\n    \
           \        Cluster().check()\n        run = prepare(settings, uri, job, gpu_image,\
-          \ goal=goal)\n        if run:\n            record = run.record(\"prepare\"\
-          )\n        else:\n            record = {\"note\": f\"skipped: {read_summary(open_store(uri))['reason']}\"\
+          \ goal=goal)\n        home = open_store(uri)\n        record = run.record(\"\
+          prepare\") if run else {\"note\": f\"skipped: {read_summary(home)['reason']}\"\
           }\n        pod.show(run, {\"prepare\": record}, metrics, summary)\n    \
           \    plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\": bool(run\
           \ and run.warm_start)}\n        plan |= {f\"screen_{purpose}\": bool(run\
@@ -2218,9 +2218,9 @@ deploymentSpec:
           \ = plan.pop(\"shards\")\n        plan[\"rollout_shards\"] = shard_names(min(shards,\
           \ settings.first_batch.tasks))\n        plan[\"evaluate_shards\"] = shard_names(min(shards,\
           \ settings.evaluate.tasks))\n        arms = len(study[\"arms\"]) if (study\
-          \ := read_plan(open_store(uri))) else 1\n        plan[\"arm_shards\"] =\
-          \ shard_names(min(arms, nodes.arms_at_once(settings, int(gpus), shards)))\n\
-          \    return namedtuple(\"Plan\", plan)(**plan)\n\n"
+          \ := read_plan(home)) else 1\n        plan[\"arm_shards\"] = shard_names(min(arms,\
+          \ nodes.arms_at_once(settings, int(gpus), shards)))\n    return namedtuple(\"\
+          Plan\", plan)(**plan)\n\n"
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuRequest: 0.25

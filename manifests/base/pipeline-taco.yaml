@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-taco-8ab3171219
+  name: turncredit-taco-a4ec8868b6
 spec:
   description: Trains a tool-using agent by TACO, and promotes it if it beats the
     champion on held-out tasks.
-  displayName: turncredit-taco-8ab3171219
+  displayName: turncredit-taco-a4ec8868b6
   pipelineName: turncredit-taco
   pipelineSpec:
     components:
@@ -2220,18 +2220,17 @@ spec:
               \ of a study trains on one node; ask for fewer GPUs, and unset cluster.queue\"\
               )\n        if plan[\"nodes\"]:\n            from turncredit.kubeflow.cluster\
               \ import Cluster\n\n            Cluster().check()\n        run = prepare(settings,\
-              \ uri, job, gpu_image, goal=goal)\n        if run:\n            record\
-              \ = run.record(\"prepare\")\n        else:\n            record = {\"\
-              note\": f\"skipped: {read_summary(open_store(uri))['reason']}\"}\n \
-              \       pod.show(run, {\"prepare\": record}, metrics, summary)\n   \
-              \     plan |= {\"run\": uri, \"Output\": bool(run), \"warm_start\":\
-              \ bool(run and run.warm_start)}\n        plan |= {f\"screen_{purpose}\"\
-              : bool(run and run.screens(purpose)) for purpose in (\"sft\", \"rl\"\
-              )}\n        shards = plan.pop(\"shards\")\n        plan[\"rollout_shards\"\
-              ] = shard_names(min(shards, settings.first_batch.tasks))\n        plan[\"\
-              evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
-              \        arms = len(study[\"arms\"]) if (study := read_plan(open_store(uri)))\
-              \ else 1\n        plan[\"arm_shards\"] = shard_names(min(arms, nodes.arms_at_once(settings,\
+              \ uri, job, gpu_image, goal=goal)\n        home = open_store(uri)\n\
+              \        record = run.record(\"prepare\") if run else {\"note\": f\"\
+              skipped: {read_summary(home)['reason']}\"}\n        pod.show(run, {\"\
+              prepare\": record}, metrics, summary)\n        plan |= {\"run\": uri,\
+              \ \"Output\": bool(run), \"warm_start\": bool(run and run.warm_start)}\n\
+              \        plan |= {f\"screen_{purpose}\": bool(run and run.screens(purpose))\
+              \ for purpose in (\"sft\", \"rl\")}\n        shards = plan.pop(\"shards\"\
+              )\n        plan[\"rollout_shards\"] = shard_names(min(shards, settings.first_batch.tasks))\n\
+              \        plan[\"evaluate_shards\"] = shard_names(min(shards, settings.evaluate.tasks))\n\
+              \        arms = len(study[\"arms\"]) if (study := read_plan(home)) else\
+              \ 1\n        plan[\"arm_shards\"] = shard_names(min(arms, nodes.arms_at_once(settings,\
               \ int(gpus), shards)))\n    return namedtuple(\"Plan\", plan)(**plan)\n\
               \n"
             image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'

@@ -119,17 +119,15 @@ def prepare(
 
             Cluster().check()
         run = prepare(settings, uri, job, gpu_image, goal=goal)
-        if run:
-            record = run.record("prepare")
-        else:
-            record = {"note": f"skipped: {read_summary(open_store(uri))['reason']}"}
+        home = open_store(uri)
+        record = run.record("prepare") if run else {"note": f"skipped: {read_summary(home)['reason']}"}
         pod.show(run, {"prepare": record}, metrics, summary)
         plan |= {"run": uri, "Output": bool(run), "warm_start": bool(run and run.warm_start)}
         plan |= {f"screen_{purpose}": bool(run and run.screens(purpose)) for purpose in ("sft", "rl")}
         shards = plan.pop("shards")
         plan["rollout_shards"] = shard_names(min(shards, settings.first_batch.tasks))
         plan["evaluate_shards"] = shard_names(min(shards, settings.evaluate.tasks))
-        arms = len(study["arms"]) if (study := read_plan(open_store(uri))) else 1
+        arms = len(study["arms"]) if (study := read_plan(home)) else 1
         plan["arm_shards"] = shard_names(min(arms, nodes.arms_at_once(settings, int(gpus), shards)))
     return namedtuple("Plan", plan)(**plan)
 
