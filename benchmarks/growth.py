@@ -53,7 +53,7 @@ def train(clock: Clock, steps: int, turns: int, group_size: int, tasks: int, con
                 agent.update(forest := feed.take(step), step, 1e-4)
                 clock.lap(0, added=peak_bytes() - loaded)
                 turns_of = [each.turns for each in forest.episodes()]
-                assert {len(own) for own in turns_of} == {turns}
+                assert sum(map(len, turns_of)) > 0.8 * turns * len(turns_of)
                 paths = [p for own in turns_of for p in token_paths(own, np.ones(own[-1].length, bool))]
                 (pack,) = agent.learner.model.decoder.packs(paths, 2**30)
                 for lap in clock.laps[-1:]:

@@ -59,7 +59,8 @@ class Head:
         Each chunk's gradient is worked out while its logits are at hand, so they are computed only once.
         """
         weight, members = self._layer.weight, self._members(rows)
-        losses, taken = [], []
+        losses: list[Tensor] = []
+        taken: list[Tensor] = []
 
         def replace_by_gradient(products: Tensor) -> None:
             targets, leaf = members[len(taken)], products.detach().requires_grad_()
