@@ -24,7 +24,8 @@ PIPELINES = {
         "method": "critical-state",
         "env__name": "toy_envs:Planted",
         "sft": "{}",
-        "credit__options": "{turn: turn-2, prefixes: 4}",
+        "credit__options": "{turn: turn-2, prefixes: 8, actions: 4, continuations: 2}",
+        "evaluate__tasks": 8,
     },
     "toolanchor": {
         "method": "toolanchor",

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from runs import after_each_step, begin, finish, history, prepared, saved_steps, train, weights
 from turncredit.errors import TurncreditError
 from turncredit.stages.checkpoints import last_checkpoint
+from turncredit.stages.ending import end_with_file
 from turncredit.stages.grpo import grpo
 from turncredit.training.checkpoint import Part
 
@@ -52,6 +54,26 @@ def test_training_goes_on_while_a_checkpoint_is_stored_and_does_not_change_it(
         grpo(run)
     assert saved_steps(run) == [1]
     assert_same(train(run), straight)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+def test_a_full_disk_is_named_and_the_run_resumes(tiny_folder, tmp_path, monkeypatch, straight):
+    run = begin(tmp_path, tiny_folder)
+    with monkeypatch.context() as patch, pytest.raises(TurncreditError, match="the disk is full, so grpo could not"):
+        patch.setattr(Part, "write", lambda part, folder: Path("/dev/full").write_bytes(b"weights"))
+        grpo(run)
+    assert "the disk is full" in json.loads(run.home.read("summary.json"))["error"]
+    assert_same(train(run), straight)
+
+
+def test_what_a_kill_kept_from_mlflow_is_sent_once_at_the_end(tiny_folder, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("turncredit.stages.run.mirror", lambda *_: None)
+        run = begin(tmp_path, tiny_folder)
+    run.tracker.log("rollout", run.record("rollout")["metrics"])  # as far as the killed attempt came
+    end_with_file(run, "advise", "advice.json", {})
+    assert {each.info.status for each in run.tracker.children()} == {"FINISHED"}
+    assert len(run.tracker.client.get_metric_history(run.mlflow_run_id, "rollout/reward")) == 1
 
 
 def test_only_the_last_checkpoints_parts_are_kept(tiny_folder, tmp_path, monkeypatch):
