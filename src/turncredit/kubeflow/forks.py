@@ -79,7 +79,7 @@ def _serve(listener: socket.socket) -> tuple[list[int], dict[str, Any]] | None:
     tasks: dict[int, tuple[int, socket.socket]] = {}  # by the descriptor that tells of each one's end
     while True:
         waiting = {caller: ended for ended, (_, caller) in tasks.items()}
-        ready = select.select([sys.stdin, listener, *tasks, *waiting], [], [])[0][0]
+        ready: Any = select.select([sys.stdin, listener, *tasks, *waiting], [], [])[0][0]
         if ready is sys.stdin:
             for pid, _ in tasks.values():
                 os.kill(pid, signal.SIGKILL)
@@ -100,7 +100,8 @@ def _serve(listener: socket.socket) -> tuple[list[int], dict[str, Any]] | None:
                 os.close(stream)
             tasks[os.pidfd_open(pid)] = pid, caller
             continue
-        pid, caller = tasks.pop(ended := waiting.get(ready, ready))
+        ended = waiting[ready] if isinstance(ready, socket.socket) else ready
+        pid, caller = tasks.pop(ended)
         os.kill(pid, signal.SIGKILL)  # it has ended, or else its stand-in was killed
         with caller, suppress(OSError):
             caller.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))

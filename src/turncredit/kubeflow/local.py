@@ -184,7 +184,7 @@ class _Output(io.TextIOBase):
         event, log = self._last, home.uri("run.log")
         if event.get("expected"):
             return str(event["error"])
-        if full := next(filter(disk.is_full, (home.uri(), scratch.parent)), None):
+        if full := next(filter(disk.is_full, (home.uri(), str(scratch.parent))), None):
             return f"the disk is full at {full}; {disk.ADVICE}"
         if event.get("state") == "done":
             return f"the stage after {event['stage']} could not start; see {log}"

@@ -150,9 +150,11 @@ def register(
     used = parent and facts_of(parent).get("logged_model")  # a version that is fetched by name has no model_id
     for run_id in (tracker.run_id, training):
         known = client.get_run(run_id)
-        if model not in [each.model_id for each in known.outputs.model_outputs]:
+        outputs = known.outputs.model_outputs if known.outputs else []
+        inputs = known.inputs.model_inputs if known.inputs else []
+        if model not in [each.model_id for each in outputs]:
             client.log_outputs(run_id, [LoggedModelOutput(model, steps)])
-        if used and used not in [each.model_id for each in known.inputs.model_inputs]:
+        if used and used not in [each.model_id for each in inputs]:
             client.log_inputs(run_id, models=[LoggedModelInput(used)])
     try:
         client.create_registered_model(name)
