@@ -129,7 +129,7 @@ class _Examination:
                 f"{len(shared)} held-out tasks open with the same request as a training task, such as {shared[0]}; "
                 "if they are one problem, keep them together with env.split_by"
             )
-        if shown := self._sets.get(CONVERSATIONS):
+        if (shown := self._sets.get(CONVERSATIONS)) and not shown.env.transcripts:  # those are training tasks
             taught = {_request(Conversation.of(task).opening) for task in shown.tasks}
             if leaked := [name for name, request in asked.items() if request in taught]:
                 notes.append(f"sft.data has the request of {len(leaked)} held-out tasks, such as {leaked[0]}")

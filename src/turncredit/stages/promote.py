@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 def promote(run: Run) -> Record:
     """The record holds the run's summary, which also goes to the run's folder."""
-    if not run.store.has("promote"):
-        package(run)  # unless the pipeline had it done on a larger node
+    if not (run.store.has("package") or run.store.has("promote")):  # a pipeline has that done on a larger node
+        package(run)
     record, training = run.stage("promote", lambda _: _promote(run)), run.record("grpo")
     with ending(run, "promote", record["summary"]):
         write_report(run, record["summary"])
