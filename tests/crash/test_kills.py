@@ -19,7 +19,7 @@ PIPELINES = {
     "grpo": {"mlflow__traces": "true"},
     "turnsight": {"method": "turnsight", "rollout__tasks": 2, "rollout__group_size": 2, "train__steps": 3},
     "tcpo": {"method": "tcpo", "credit__options": "{budget: 1}", **ANSWERED},
-    "taco": {"method": "taco", "screen__rl": "true", **ANSWERED},
+    "taco": {"method": "taco", "credit__options": "{outcome: reward}", **ANSWERED},
     "critical-state": {
         "method": "critical-state",
         "env__name": "toy_envs:Planted",
