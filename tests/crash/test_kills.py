@@ -13,7 +13,7 @@ from runs import warmed
 
 KILLS = 20
 CHECKPOINT = (r"(half of|PUT) .*checkpoints/.*safetensors", r"(rename|delete|DELETE) .*checkpoints/")
-PROMOTION = (r"commit register|POST .*/(logged-models|model-versions/create)", r"commit _contend|POST .*/alias")
+PROMOTION = (r"commit register|POST .*/(logged-models|model-versions/create)", r"commit .*_contend|POST .*/alias")
 ANSWERED = {"env__name": "toy_envs:Answered", "evaluate__tasks": 8}
 PIPELINES = {
     "grpo": {"mlflow__traces": "true"},
