@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VLLM := build/vllm
-# A script that is called as `SCRIPT IMAGE.tar... -- COMMAND`. docs/architecture.md says what it must provide.
+# A script that is called as `SCRIPT IMAGE.tar... -- COMMAND`. docs/contributing.md says what it must provide.
 CLUSTER ?= ../shared/platform/one-node-cluster.sh
 
 .PHONY: install demo test test-real test-crash test-install test-scale test-cluster lint bench pipelines images
@@ -55,7 +55,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python benchmarks/grpo_step.py
+	$(BIN)/python benchmarks/speed.py
 
 pipelines: install
 	$(BIN)/turncredit compile

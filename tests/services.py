@@ -67,7 +67,7 @@ class Server:
         with (self._folder / "server.log").open("a") as log:
             options = {"stdout": log, "stderr": log, "env": os.environ | self._variables, "start_new_session": True}
             self._process = subprocess.Popen(self._command, cwd=self._folder, **options)
-        until(self._ready)
+        until(self._ready, 300)
 
     def stop(self):
         if process := self._process:

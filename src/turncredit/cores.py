@@ -3,6 +3,8 @@ from contextlib import suppress
 from math import ceil
 from pathlib import Path
 
+SHARERS = "TURNCREDIT_SHARERS"  # how many stages run side by side on this machine
+
 
 def usable_cores() -> int:
     """In a Pod, `os.cpu_count` gives the whole node's."""

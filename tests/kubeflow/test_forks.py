@@ -77,6 +77,18 @@ def test_ctrl_c_interrupts_a_task_and_lets_it_tidy_up(task):
     assert (process.stdout.read(), process.wait()) == ("tidied\n", 130)
 
 
+def test_an_interrupted_runner_waits_for_its_task_to_tidy_up(tmp_path):
+    (tmp_path / "task.py").write_text(TASK)
+    code = "try: print(flush=True); time.sleep(60)\nfinally: time.sleep(1); open('tidied', 'w')"
+    script = "import subprocess, sys; from turncredit.kubeflow import forks\nwith forks.serving('.', []) as p:"
+    script += " subprocess.Popen([*p, '-m', 'task', sys.argv[1]]).wait()"
+    command = [sys.executable, "-c", script, code]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, process_group=0) as runner:
+        assert runner.stdout.readline() and runner.stdout.readline()
+        os.killpg(runner.pid, signal.SIGINT)
+        assert runner.wait(30) and (tmp_path / "tidied").exists()
+
+
 @pytest.mark.parametrize("victim", ["stand-in", "server"])
 def test_a_task_does_not_outlive_its_stand_in_or_the_server(task, victim):
     process, seen = task("time.sleep(60)")

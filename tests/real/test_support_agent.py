@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import requests
+import torch
 import yaml
 
 import services
@@ -46,18 +47,28 @@ def test_two_weeks_of_transcripts_each_give_a_champion_that_vllm_serves_as_it_wa
     assert "/1 is now @champion" in run("turncredit", "rollback", "support-agent")
     assert not Path("ledger.txt").exists()
 
+    check_served(tmp_path, server["args"], reported)
+
+
+def check_served(tmp_path, arguments, reported):
     if not (python := os.environ.get("TURNCREDIT_VLLM_PYTHON")):
         pytest.skip("the rest needs TURNCREDIT_VLLM_PYTHON")
+    # The CPU build is published under another name, and `vllm serve` looks its own version up.
+    (tmp_path / "vllm-0.dist-info").mkdir(exist_ok=True)
+    (tmp_path / "vllm-0.dist-info" / "METADATA").write_text("Name: vllm\nVersion: 0.32.0+cpu\n")
     (port,) = services.free_ports(1)
-    words = [word.replace("/models", str(tmp_path / "model")).replace("8080", str(port)) for word in server["args"]]
+    words = [word.replace("/models", str(tmp_path / "model")).replace("8080", str(port)) for word in arguments]
     command = [python, "-m", "vllm.entrypoints.cli.main", "serve", str(tmp_path / "model"), *words]
-    on_cpu = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "PYTHONPATH": ""}
+    on_cpu = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "PYTHONPATH": str(tmp_path)}
     on_cpu |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    with services._server([*command, "--host=127.0.0.1", "--enforce-eager"], tmp_path, **on_cpu):
-        services.until(lambda: requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok, 600)
+    url, command = f"http://127.0.0.1:{port}", [*command, "--host=127.0.0.1", "--enforce-eager", "--block-size=32"]
+    command += [] if torch.cpu._is_avx512_bf16_supported() else ["--dtype=float32"]  # emulated bf16 is far slower
+    with services.Server(
+        url, command, tmp_path, lambda: requests.get(f"{url}/health", timeout=5).ok, **on_cpu
+    ).running():
         tools = json.loads((tmp_path / "model" / "tools.json").read_text())
         groups = read_forest(Path("evaluation", "episodes.jsonl.gz")).groups
-        played = asyncio.run(play_all(f"http://127.0.0.1:{port}/v1", tools, groups))
+        played = asyncio.run(play_all(f"{url}/v1", tools, groups))
     success, turns, alike = (sum(each) for each in zip(*played, strict=True))
     print(
         f"the openai client: {success} of {len(groups)}; {alike} of {turns} replies as evaluated; reported {reported}"

@@ -6,6 +6,7 @@ this server and then ends as the fork does. Wherever there is no server, it beco
 
 import atexit
 import gc
+import gzip
 import importlib
 import io
 import json
@@ -38,25 +39,40 @@ HEAVY = (
     "peft",
 )
 GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg")
+TIDYING_SECONDS = 120  # after Ctrl-C, unless it is pressed again
+_BUFFERED = (io.TextIOWrapper, gzip.GzipFile, io.BufferedWriter, io.BufferedRandom)  # each may write to a later one
 
 
 @contextmanager
 def serving(folder: Path, modules: Sequence[str] = HEAVY) -> Iterator[list[str]]:
     """Yields the command that stands in for `python`. If this process is killed, the server deletes `folder`."""
-    if sys.platform != "linux":  # macOS's own libraries do not survive a fork
+    server = None
+    if sys.platform == "linux":  # macOS's own libraries do not survive a fork
+        with suppress(OSError):  # some file systems have no sockets
+            server = _start(folder, modules)
+    if not server:
         yield [sys.executable]
         return
+    with server:
+        try:
+            yield [sys.executable, "-I", "-S", stand_in.__file__, str(folder)]
+        except KeyboardInterrupt:
+            with suppress(subprocess.TimeoutExpired):
+                server.communicate(b"\n", TIDYING_SECONDS)  # a task may be finishing a checkpoint
+            raise
+        finally:
+            server.kill()
+
+
+def _start(folder: Path, modules: Sequence[str]) -> "subprocess.Popen[bytes]":
     with socket.socket(socket.AF_UNIX) as listener, stand_in.address(str(folder)) as address:
         listener.bind(address)  # here, so that a task which comes early waits
         listener.listen()
         command = [sys.executable, "-m", __name__, str(listener.fileno()), str(folder), *modules]
-        quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], **quiet)
-    with server:
-        try:
-            yield [sys.executable, "-I", "-S", stand_in.__file__, str(folder)]
-        finally:
-            server.kill()
+        quiet = subprocess.DEVNULL
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, pass_fds=[listener.fileno()]
+        )
 
 
 def _preload(modules: Sequence[str]) -> bool:
@@ -77,9 +93,13 @@ def _serve(listener: socket.socket) -> tuple[list[int], dict[str, Any]] | None:
     """Returns in each fork, with its streams and its request; and here with None, once the runner is gone."""
     os.close(os.pidfd_open(os.getpid()))  # on an old kernel, fail before taking a task
     tasks: dict[int, tuple[int, socket.socket]] = {}  # by the descriptor that tells of each one's end
-    while True:
+    news: list[Any] = [sys.stdin, listener]
+    while news or tasks:
         waiting = {caller: ended for ended, (_, caller) in tasks.items()}
-        ready: Any = select.select([sys.stdin, listener, *tasks, *waiting], [], [])[0][0]
+        ready: Any = select.select([*news, *tasks, *waiting], [], [])[0][0]
+        if ready is sys.stdin and os.read(0, 1):  # the runner was interrupted, and waits for the tasks to end
+            news = []
+            continue
         if ready is sys.stdin:
             for pid, _ in tasks.values():
                 os.kill(pid, signal.SIGKILL)
@@ -89,7 +109,12 @@ def _serve(listener: socket.socket) -> tuple[list[int], dict[str, Any]] | None:
             streams = socket.recv_fds(caller, 1, 3)[1]
             with caller.makefile("rb") as lines:
                 request = lines.readline()
-            if not (pid := os.fork()):
+            try:
+                pid = os.fork()
+            except OSError:  # its stand-in then runs it, and the other tasks go on
+                pid = -1
+                caller.close()
+            if not pid:
                 for ended, (_, other) in tasks.items():
                     os.close(ended)
                     other.close()
@@ -98,7 +123,8 @@ def _serve(listener: socket.socket) -> tuple[list[int], dict[str, Any]] | None:
                 return streams, json.loads(request)
             for stream in streams:
                 os.close(stream)
-            tasks[os.pidfd_open(pid)] = pid, caller
+            if pid > 0:
+                tasks[os.pidfd_open(pid)] = pid, caller
             continue
         ended = waiting[ready] if isinstance(ready, socket.socket) else ready
         pid, caller = tasks.pop(ended)
@@ -106,6 +132,7 @@ def _serve(listener: socket.socket) -> tuple[list[int], dict[str, Any]] | None:
         with caller, suppress(OSError):
             caller.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         os.close(ended)
+    sys.exit()
 
 
 def _take_over(streams: Sequence[int], request: dict[str, Any]) -> None:
@@ -130,10 +157,10 @@ def _take_over(streams: Sequence[int], request: dict[str, Any]) -> None:
 def _leave_early(succeeded: threading.Event) -> None:
     """The last exit handler. All that is left is to take each module apart, which with torch's takes half a second."""
     if succeeded.is_set():
-        files = [each for each in gc.get_objects() if type(each) in (io.TextIOWrapper, io.BufferedWriter)]
-        for file in (*files, sys.stdout, sys.stderr):
+        files = [each for each in gc.get_objects() if type(each) in _BUFFERED]
+        for file in (*sorted(files, key=lambda each: _BUFFERED.index(type(each))), sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
-                file.flush()
+                file.close() if isinstance(file, gzip.GzipFile) else file.flush()
         os._exit(0)
 
 
@@ -145,8 +172,7 @@ def main(descriptor: str, folder: str, *modules: str) -> None:
     if task:
         _take_over(*task)
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-    else:
-        sys.stdin.read()
+    elif not sys.stdin.read():
         shutil.rmtree(folder, ignore_errors=True)
     succeeded.set()
 

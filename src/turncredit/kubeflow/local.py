@@ -17,14 +17,12 @@ from filelock import FileLock, Timeout
 
 from turncredit import disk
 from turncredit.config import Config, config_text
-from turncredit.cores import usable_cores
-from turncredit.credit import build_method
-from turncredit.envs import ENVIRONMENTS
+from turncredit.cores import SHARERS, usable_cores
 from turncredit.errors import TurncreditError
 from turncredit.kubeflow import forks
 from turncredit.kubeflow.site import Site
-from turncredit.plugins import file_of, find
 from turncredit.tracking import events
+from turncredit.tracking.results import read_summary
 from turncredit.tracking.store import Store, is_s3, open_store
 
 Listener = Callable[[dict[str, Any]], None]
@@ -38,7 +36,6 @@ def run_pipeline(
     The stages' output goes to `out/run.log`. With the `goal` study or advise, it returns the comparison or the advice.
     `parallel` is how many of a study's arms run at once.
     """
-    _check_names(config)
     home = open_store(out)
     with tempfile.TemporaryDirectory() as name, _log(home, Path(name)) as log:
         scratch = Path(name)
@@ -55,18 +52,10 @@ def run_pipeline(
             output = _Output(log, listen)
             with redirect_stdout(output):
                 finished = _execute(config.method, goal, scratch, out=home.uri(), gpus="0", shards=parallel)
-        summary: dict[str, Any] = json.loads(home.read("summary.json") or b"{}") if finished else {}
+        summary = read_summary(home) if finished else {}
         if output.failed or summary.get("status", "failed") == "failed":
             raise TurncreditError(output.failure(home, scratch))
         return json.loads(home.read(summary["result"]) or b"") if "result" in summary else summary
-
-
-def _check_names(config: Config) -> None:
-    """`prepare` would refuse these too, but seconds later. The user's own code is left for it to import."""
-    if ":" not in config.env.name and not file_of(config.env.name):
-        find("env.name", config.env.name, ENVIRONMENTS)
-    if ":" not in config.method and not file_of(config.method):
-        build_method(config.method, config.credit.options)
 
 
 def _execute(method: str, goal: str, scratch: Path, **parameters: Any) -> bool:
@@ -94,13 +83,14 @@ def _execute(method: str, goal: str, scratch: Path, **parameters: Any) -> bool:
 @contextmanager
 def _sharing_cores(sharers: int) -> Iterator[None]:
     """Threads that outnumber the cores spend their time waiting for one another."""
-    if shares := sharers > 1 and "OMP_NUM_THREADS" not in os.environ:
-        os.environ["OMP_NUM_THREADS"] = str(max(1, usable_cores() // sharers))
+    wanted = {"OMP_NUM_THREADS": str(max(1, usable_cores() // sharers)), SHARERS: str(sharers)} if sharers > 1 else {}
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
     try:
         yield
     finally:
-        if shares:
-            del os.environ["OMP_NUM_THREADS"]
+        for name in added:
+            del os.environ[name]
 
 
 @contextmanager

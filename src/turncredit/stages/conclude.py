@@ -1,6 +1,5 @@
 """Runs last, however the pipeline ended. A stage that was killed could not report that itself."""
 
-import json
 from contextlib import suppress
 
 from turncredit.credit.catalog import SCORED
@@ -10,6 +9,7 @@ from turncredit.stages.diagnose import diagnose
 from turncredit.stages.promote import promote
 from turncredit.stages.run import OWNER, Record, Run, store_of
 from turncredit.stages.summary import STAGES
+from turncredit.tracking.results import read_summary
 from turncredit.tracking.store import is_s3
 
 
@@ -26,7 +26,7 @@ def conclude(out: str, job: str, goal: str = "train") -> Record:
         _fail(run)
     elif run.home.read("summary.json") is None:
         promote(run)  # it was killed after its verdict
-    summary = json.loads(run.home.read("summary.json") or b"")
+    summary = read_summary(run.home)
     ending = summary["status"].replace("skipped", "trained nothing")
     note = f"{summary['stage']} failed: {summary['error']}" if "error" in summary else f"the run {ending}"
     return {"metrics": {"succeeded": int(summary["status"] == "succeeded")}, "note": note}
@@ -45,7 +45,7 @@ def _prepared_by(out: str, job: str) -> bool:
 def _fail_unless_ended(run: Run, goal: str) -> None:
     if run.home.read("summary.json") is None:
         run.write_failure(goal, "it was refused or killed before it could end; the stage that failed says why")
-    if "error" in json.loads(run.home.read("summary.json") or b""):
+    if "error" in read_summary(run.home):
         run.tracker.set_status("FAILED", None)
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from turncredit.credit.catalog import SCORED, STAGED
-from turncredit.episodes.files import EPISODES, read_forest
 from turncredit.episodes.forest import Forest
 from turncredit.errors import TurncreditError
 from turncredit.evaluation.metrics import describe, too_many_errors
@@ -14,6 +13,7 @@ from turncredit.stages.diagnose import with_turn
 from turncredit.stages.kept import Keeper
 from turncredit.stages.launch import launch
 from turncredit.stages.run import Record, Run
+from turncredit.tracking.results import read_episodes
 
 if TYPE_CHECKING:
     from turncredit.stages.agent import Agent
@@ -60,8 +60,7 @@ def _first_batch(run: Run) -> tuple[Forest | None, int]:
     """Also where the tasks go on after it."""
     if run.config.method in STAGED:
         return None, run.record("rollout")["position"]
-    with run.store.fetch("score" if run.store.has("score") else "rollout") as batch:
-        first = read_forest(batch / EPISODES)
+    first = read_episodes(run.store, "score" if run.store.has("score") else "rollout")
     return first, run.record("rollout").get("position", len(first.groups))
 
 

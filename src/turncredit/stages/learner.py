@@ -69,7 +69,8 @@ class Learner(Member):
         if self.purpose != "play" and decoder.like.is_cpu and decoder.shares and decoder.ranks is ALONE:
             # A token takes about half as much room on the tape as its activations would.
             tokens = 2 * train.activation_tokens if train.activation_tokens else memory.pack_tokens(config)
-            decoder.start_tape(tokens, cpu.usable_memory() // (2 if train.activation_tokens else 4))
+            trainable = sum(each.numel() for each in decoder.model.parameters() if each.requires_grad)
+            decoder.start_tape(tokens, cpu.tape_bytes(trainable, 2 if train.activation_tokens else 4))
         return Trainer(
             decoder,
             self.model.weights,

@@ -3,9 +3,9 @@
 import time
 from typing import TYPE_CHECKING
 
-from turncredit.episodes.files import EPISODES, read_forest
 from turncredit.evaluation.report import render_table
 from turncredit.seeds import digest
+from turncredit.tracking.results import read_episodes
 
 if TYPE_CHECKING:
     from turncredit.stages.run import Record, Run
@@ -29,8 +29,7 @@ def mirror(run: "Run", stage: str) -> None:
     if stage in ("rollout", "evaluate-final") and shares_episodes(run):
         from turncredit.tracking.traces import log_traces
 
-        with run.store.fetch(stage, EPISODES) as folder:
-            log_traces(tracker, stage, read_forest(folder / EPISODES))
+        log_traces(tracker, stage, read_episodes(run.store, stage))
     tracker.client.set_tag(child, "turncredit.store", run.store.uri(stage))
     tracker.set_status("FINISHED", stage)
     tracker.client.set_tag(child, _MIRRORED, digest(record))

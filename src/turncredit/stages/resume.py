@@ -17,6 +17,7 @@ from turncredit.tracking.store import open_store
 # Everything else was pinned, or shaped what the checkpoint holds.
 MAY_CHANGE = (
     *("resume_from ", "device ", "train.", "sampler.", "cluster.", "mlflow.traces ", "study.", "advise."),
+    *("mlflow.approval ", "retention_days "),
     *(
         "rollout.concurrency ",
         "rollout.cache_tokens ",

@@ -9,9 +9,11 @@ from functools import cache
 from pathlib import Path
 
 from turncredit.config import MAX_CONFIG_BYTES, Config, load_config, parse_config
+from turncredit.credit import build_method
+from turncredit.envs import ENVIRONMENTS
 from turncredit.envs.corpus import Corpus
 from turncredit.errors import TurncreditError
-from turncredit.plugins import MAX_SOURCE_BYTES, file_of, read_source
+from turncredit.plugins import MAX_SOURCE_BYTES, file_of, find, read_source
 from turncredit.tracking.store import is_s3
 
 MAX_DATA_BYTES = 20 * 10**9
@@ -35,11 +37,18 @@ PUBLISHED = {
 def read_config(source: str, overrides: Sequence[str] = ()) -> Config:
     """`source` is a file, a bundled recipe, an S3 URI, or the settings themselves in braces."""
     if source.lstrip().startswith("{"):
-        return with_code(parse_config(source, "the config", overrides))
-    if not is_s3(source):
-        return with_code(load_config(source, overrides))
-    with _s3_file(source, MAX_CONFIG_BYTES) as path:
-        return with_code(parse_config(path.read_bytes(), source, overrides), beside=source)
+        config = parse_config(source, "the config", overrides)
+    elif is_s3(source):
+        with _s3_file(source, MAX_CONFIG_BYTES) as path:
+            config = parse_config(path.read_bytes(), source, overrides)
+    else:
+        config = load_config(source, overrides)
+    # A stage would refuse these too, but seconds later. The user's own code is left for it to import.
+    if ":" not in config.env.name and not file_of(config.env.name):
+        find("env.name", config.env.name, ENVIRONMENTS)
+    if ":" not in config.method and not file_of(config.method):
+        build_method(config.method, config.credit.options)
+    return with_code(config, beside=source if is_s3(source) else "")
 
 
 def with_code(config: Config, beside: str = "") -> Config:

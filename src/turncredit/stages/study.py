@@ -1,7 +1,6 @@
 """Several methods and seeds from one warm start. Each arm is a run of its own, which registers no model."""
 
 import gc
-import json
 import logging
 from collections.abc import Callable
 
@@ -25,6 +24,7 @@ from turncredit.stages.score import score
 from turncredit.stages.summary import records_of, summarise
 from turncredit.stages.verify import verify
 from turncredit.tracking.events import emit
+from turncredit.tracking.results import read_summary
 from turncredit.tracking.store import open_store
 
 logger = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def _run_arm(trunk: Run, uri: str, arm: Record) -> Record:
 
 def _summary(uri: str) -> Record:
     """Empty unless the arm has ended well."""
-    summary: Record = json.loads(open_store(uri).read("summary.json") or b"{}")
+    summary = read_summary(open_store(uri))
     return {} if summary.get("status") == "failed" else summary
 
 

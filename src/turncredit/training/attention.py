@@ -51,7 +51,7 @@ class Segment:
         return cls(queries, torch.from_numpy(keys).to(like.device), bias.to(like).contiguous())
 
     def repeated(self, times: int) -> Tensor:
-        return self.bias[:, None].expand(-1, times, -1).flatten(0, 1)
+        return self.bias[:, None].expand(-1, times, -1).flatten(0, 1).contiguous()  # as CUDA's kernels want it
 
 
 def attend_segments(query: Tensor, key: Tensor, value: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:

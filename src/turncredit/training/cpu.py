@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from turncredit.cores import SHARERS
+
+BYTES_A_WEIGHT = 32  # itself, its gradient, moments and reference, and a checkpoint's copy
 FEW_ROWS = range(2, 33)
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -27,12 +30,22 @@ def tune(model: nn.Module) -> None:
                 module.forward = partial(_project, module)  # type: ignore[method-assign]
 
 
+def tape_bytes(trainable: int, part: int) -> int:
+    """One `part` of this process's memory at most, and half of what its trained weights leave."""
+    memory = usable_memory() // int(os.environ.get(SHARERS, 1))
+    return max(0, min(memory // part, (memory - BYTES_A_WEIGHT * trainable) // 2))
+
+
 def usable_memory() -> int:
-    """In bytes. In a Pod, that is its limit."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(OSError, ValueError):  # no limit
-        return min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory
+    """In bytes: the machine's, or the least limit of the control groups that hold this process."""
+    limits, files = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")], ["memory/memory.limit_in_bytes"]
+    with suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        files += [f"{each}/memory.max" for each in (group, *group.parents)]
+    for file in files:
+        with suppress(OSError, ValueError):  # no limit
+            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
+    return min(limits)
 
 
 def _project(module: nn.Linear, input: Tensor) -> Tensor:
