@@ -85,7 +85,7 @@ deploymentSpec:
           \ import Run\n        from turncredit.stages.study import run_arms\n\n \
           \       opened = Run.open(run)\n        pod.show(opened, {\"arms\": run_arms(opened,\
           \ Shard.parse(shard))}, metrics, summary)\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: arms
 root:

@@ -77,7 +77,7 @@ deploymentSpec:
           \ turncredit.stages.audit import audit\n        from turncredit.stages.run\
           \ import Run\n\n        opened = Run.open(run)\n        pod.show(opened,\
           \ {\"audit\": audit(opened)}, metrics, summary)\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: audit
 root:

@@ -61,7 +61,7 @@ deploymentSpec:
           \n        opened = Run.open(run)\n        pod.show(opened, {\"compare\"\
           : conclude_study(opened)}, metrics, summary)\n        Path(report.path).write_bytes(opened.home.read(\"\
           comparison.html\") or b\"\")\n\n"
-        image: turncredit-cpu:0.6.0
+        image: turncredit-cpu:0.7.0
 pipelineInfo:
   name: compare
 root:

@@ -75,7 +75,7 @@ deploymentSpec:
           \ turncredit.stages.retention import prune_note\n\n            record[\"\
           note\"] += prune_note(pod.runs_root())\n        pod.show(None, {\"conclude\"\
           : record}, metrics, summary)\n\n"
-        image: turncredit-cpu:0.6.0
+        image: turncredit-cpu:0.7.0
 pipelineInfo:
   name: conclude
 root:

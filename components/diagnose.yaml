@@ -81,7 +81,7 @@ deploymentSpec:
           \        from turncredit.stages.run import Run\n\n        record = diagnose(opened\
           \ := Run.open(run))\n        pod.show(opened, {\"diagnose\": record}, metrics,\
           \ summary)\n    return bool(record[\"turn\"])\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: diagnose
 root:

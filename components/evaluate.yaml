@@ -63,7 +63,7 @@ deploymentSpec:
           \ evaluate\n        from turncredit.stages.run import Run\n\n        opened\
           \ = Run.open(run)\n        pod.show(opened, {role: evaluate(opened, role,\
           \ shards) for role in roles.split()}, metrics, summary)\n\n"
-        image: turncredit-cpu:0.6.0
+        image: turncredit-cpu:0.7.0
 pipelineInfo:
   name: evaluate
 root:

@@ -91,7 +91,7 @@ deploymentSpec:
           \n        opened = Run.open(run)\n        records = {role: evaluate_shard(opened,\
           \ role, Shard.parse(shard)) for role in roles.split()}\n        pod.show(opened,\
           \ records, metrics, summary)\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: evaluate-shard
 root:

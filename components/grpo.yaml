@@ -86,7 +86,7 @@ deploymentSpec:
           \        from turncredit.kubeflow.launcher import on_nodes\n\n         \
           \   on_nodes(opened, \"grpo\", nodes)\n        pod.show(opened, {\"grpo\"\
           : grpo(opened)}, metrics, summary)\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: grpo
 root:

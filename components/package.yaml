@@ -76,7 +76,7 @@ deploymentSpec:
           \ package\n        from turncredit.stages.run import Run\n\n        opened\
           \ = Run.open(run)\n        pod.show(opened, {\"package\": package(opened)},\
           \ metrics, summary)\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: package
 root:

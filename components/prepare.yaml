@@ -286,7 +286,7 @@ deploymentSpec:
           \ := read_plan(home)) else 1\n        plan[\"arm_shards\"] = shard_names(min(arms,\
           \ nodes.arms_at_once(settings, int(gpus), shards)))\n    return namedtuple(\"\
           Plan\", plan)(**plan)\n\n"
-        image: turncredit-cpu:0.6.0
+        image: turncredit-cpu:0.7.0
 pipelineInfo:
   name: prepare
 root:

@@ -84,7 +84,7 @@ deploymentSpec:
           model\"])\n    outputs = {name: result[name] for name in (\"registered\"\
           , \"promoted\")}\n    return namedtuple(\"Promotion\", outputs)(**outputs)\n\
           \n"
-        image: turncredit-cpu:0.6.0
+        image: turncredit-cpu:0.7.0
 pipelineInfo:
   name: promote
 root:

@@ -59,7 +59,7 @@ deploymentSpec:
           \ import rollout\n        from turncredit.stages.run import Run\n\n    \
           \    opened = Run.open(run)\n        pod.show(opened, {\"rollout\": rollout(opened,\
           \ shards)}, metrics, summary)\n\n"
-        image: turncredit-cpu:0.6.0
+        image: turncredit-cpu:0.7.0
 pipelineInfo:
   name: rollout
 root:

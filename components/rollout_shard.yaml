@@ -83,7 +83,7 @@ deploymentSpec:
           \ import rollout_shard\n        from turncredit.stages.run import Run\n\n\
           \        opened = Run.open(run)\n        pod.show(opened, {\"rollout\":\
           \ rollout_shard(opened, Shard.parse(shard))}, metrics, summary)\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: rollout-shard
 root:

@@ -76,7 +76,7 @@ deploymentSpec:
           \ Run\n        from turncredit.stages.score import score\n\n        opened\
           \ = Run.open(run)\n        pod.show(opened, {\"score\": score(opened)},\
           \ metrics, summary)\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: score
 root:

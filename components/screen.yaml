@@ -85,7 +85,7 @@ deploymentSpec:
           \ import Run\n        from turncredit.stages.screen import screen\n\n  \
           \      opened = Run.open(run)\n        pod.show(opened, {f\"screen-{before}\"\
           : screen(opened, before)}, metrics, summary)\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: screen
 root:

@@ -96,7 +96,7 @@ deploymentSpec:
           \        if nodes and due:\n            from turncredit.kubeflow.launcher\
           \ import on_nodes\n\n            on_nodes(opened, stage, nodes)\n      \
           \  pod.show(opened, {stage: train(opened)}, metrics, summary)\n\n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: sft
 root:

@@ -81,7 +81,7 @@ deploymentSpec:
           \ import verify\n\n        opened = Run.open(run)\n        pod.show(opened,\
           \ {\"verify\": verify(opened)}, metrics, summary)\n    return opened.has_anchors\n\
           \n"
-        image: turncredit-cuda:0.6.0
+        image: turncredit-cuda:0.7.0
 pipelineInfo:
   name: verify
 root:

@@ -5,9 +5,9 @@
 #    config: str [Default: 'demo-taco']
 #    data: str [Default: '']
 #    from_champion: bool [Default: False]
-#    gpu_image: str [Default: 'turncredit-cuda:0.6.0']
+#    gpu_image: str [Default: 'turncredit-cuda:0.7.0']
 #    gpus: str [Default: '1']
-#    image: str [Default: 'turncredit-cpu:0.6.0']
+#    image: str [Default: 'turncredit-cpu:0.7.0']
 #    memory: str [Default: '64Gi']
 #    model: str [Default: '']
 #    model_name: str [Default: '']
@@ -2608,7 +2608,7 @@ root:
         isOptional: true
         parameterType: BOOLEAN
       gpu_image:
-        defaultValue: turncredit-cuda:0.6.0
+        defaultValue: turncredit-cuda:0.7.0
         description: The image for GPU stages.
         isOptional: true
         parameterType: STRING
@@ -2619,7 +2619,7 @@ root:
         isOptional: true
         parameterType: STRING
       image:
-        defaultValue: turncredit-cpu:0.6.0
+        defaultValue: turncredit-cpu:0.7.0
         description: The image for CPU stages.
         isOptional: true
         parameterType: STRING

@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-advise-51fdc2dc43
+  name: turncredit-advise-25bf2f7d53
 spec:
   description: Ranks the credit methods by how well they find each turn's true advantage,
     before any training.
-  displayName: turncredit-advise-51fdc2dc43
+  displayName: turncredit-advise-25bf2f7d53
   pipelineName: turncredit-advise
   pipelineSpec:
     components:
@@ -1454,7 +1454,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.6.0
+            defaultValue: turncredit-cuda:0.7.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -1465,7 +1465,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.6.0
+            defaultValue: turncredit-cpu:0.7.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING

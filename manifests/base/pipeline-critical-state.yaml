@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-critical-state-ca2f34de62
+  name: turncredit-critical-state-4e0012f355
 spec:
   description: Trains a tool-using agent by Critical-State RL, and promotes it if
     it beats the champion on held-out tasks.
-  displayName: turncredit-critical-state-ca2f34de62
+  displayName: turncredit-critical-state-4e0012f355
   pipelineName: turncredit-critical-state
   pipelineSpec:
     components:
@@ -2730,7 +2730,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.6.0
+            defaultValue: turncredit-cuda:0.7.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -2741,7 +2741,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.6.0
+            defaultValue: turncredit-cpu:0.7.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING

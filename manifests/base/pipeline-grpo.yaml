@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-grpo-d2e6d34f08
+  name: turncredit-grpo-4d445359b6
 spec:
   description: Trains a tool-using agent by GRPO, and promotes it if it beats the
     champion on held-out tasks.
-  displayName: turncredit-grpo-d2e6d34f08
+  displayName: turncredit-grpo-4d445359b6
   pipelineName: turncredit-grpo
   pipelineSpec:
     components:
@@ -2509,7 +2509,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.6.0
+            defaultValue: turncredit-cuda:0.7.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -2520,7 +2520,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.6.0
+            defaultValue: turncredit-cpu:0.7.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING

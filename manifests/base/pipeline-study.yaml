@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-study-5eb7503735
+  name: turncredit-study-f1d97e8aed
 spec:
   description: Trains with several credit methods and seeds from one warm start, and
     compares them.
-  displayName: turncredit-study-5eb7503735
+  displayName: turncredit-study-f1d97e8aed
   pipelineName: turncredit-study
   pipelineSpec:
     components:
@@ -1896,7 +1896,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.6.0
+            defaultValue: turncredit-cuda:0.7.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -1907,7 +1907,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.6.0
+            defaultValue: turncredit-cpu:0.7.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING

@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-taco-a4ec8868b6
+  name: turncredit-taco-97907c119d
 spec:
   description: Trains a tool-using agent by TACO, and promotes it if it beats the
     champion on held-out tasks.
-  displayName: turncredit-taco-a4ec8868b6
+  displayName: turncredit-taco-97907c119d
   pipelineName: turncredit-taco
   pipelineSpec:
     components:
@@ -2624,7 +2624,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.6.0
+            defaultValue: turncredit-cuda:0.7.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -2635,7 +2635,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.6.0
+            defaultValue: turncredit-cpu:0.7.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING

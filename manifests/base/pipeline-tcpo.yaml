@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-tcpo-9cf46ae2bf
+  name: turncredit-tcpo-8903356304
 spec:
   description: Trains a tool-using agent by TCPO, and promotes it if it beats the
     champion on held-out tasks.
-  displayName: turncredit-tcpo-9cf46ae2bf
+  displayName: turncredit-tcpo-8903356304
   pipelineName: turncredit-tcpo
   pipelineSpec:
     components:
@@ -2624,7 +2624,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.6.0
+            defaultValue: turncredit-cuda:0.7.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -2635,7 +2635,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.6.0
+            defaultValue: turncredit-cpu:0.7.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING

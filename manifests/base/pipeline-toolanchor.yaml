@@ -10,11 +10,11 @@ spec:
 apiVersion: pipelines.kubeflow.org/v2beta1
 kind: PipelineVersion
 metadata:
-  name: turncredit-toolanchor-05829d613d
+  name: turncredit-toolanchor-f517d3345f
 spec:
   description: Trains a tool-using agent by ToolAnchor, and promotes it if it beats
     the champion on held-out tasks.
-  displayName: turncredit-toolanchor-05829d613d
+  displayName: turncredit-toolanchor-f517d3345f
   pipelineName: turncredit-toolanchor
   pipelineSpec:
     components:
@@ -3031,7 +3031,7 @@ spec:
             isOptional: true
             parameterType: BOOLEAN
           gpu_image:
-            defaultValue: turncredit-cuda:0.6.0
+            defaultValue: turncredit-cuda:0.7.0
             description: The image for GPU stages.
             isOptional: true
             parameterType: STRING
@@ -3042,7 +3042,7 @@ spec:
             isOptional: true
             parameterType: STRING
           image:
-            defaultValue: turncredit-cpu:0.6.0
+            defaultValue: turncredit-cpu:0.7.0
             description: The image for CPU stages.
             isOptional: true
             parameterType: STRING
