@@ -80,7 +80,7 @@ def test_the_registered_champion_loads_with_plain_transformers(finished, tmp_pat
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     files = mlflow.artifacts.download_artifacts("models:/orders-agent@champion", dst_path=str(tmp_path))
     registered, trained = map(transformers.AutoModelForCausalLM.from_pretrained, (files, summary_of(folder)["model"]))
-    torch.testing.assert_close(registered.state_dict(), trained.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(registered.state_dict(), trained.bfloat16().state_dict(), rtol=0, atol=0)
     assert transformers.AutoTokenizer.from_pretrained(files).chat_template
     logged = mlflow.MlflowClient(uri).get_run(summary_of(folder)["mlflow_run_id"])
     assert (logged.info.status, logged.data.params["seed"]) == ("FINISHED", str(SEED))

@@ -133,7 +133,7 @@ def test_a_subclass_replaces_search_and_read_and_needs_no_corpus(research, tmp_p
 def test_the_index_is_reused_until_a_document_or_an_image_changes(research, tmp_path):
     path = tmp_path / "corpus.jsonl"
     write_rows(path, DOCUMENTS[:1])
-    assert Corpus.of(path).index.stat().st_mtime_ns == Corpus.of(path).index.stat().st_mtime_ns
+    assert Corpus.of(path).index.stat().st_ino == Corpus.of(path).index.stat().st_ino
     write_rows(path, DOCUMENTS)
     assert Corpus.of(path).search("corn", 5)
     picture(7).save(tmp_path / "2.png")

@@ -90,6 +90,7 @@ def test_the_mlflow_plugins_run_and_token_are_used_only_on_its_own_server(tmp_pa
         monkeypatch.setattr(pod, name, tmp_path)
     (tmp_path / "MLFLOW_TRACKING_URI").write_text(ours)
     pod.take_settings()
+    assert pod.os.environ.pop("TURNCREDIT_WITHHOLD_QUOTES")
     assert pod.os.environ == {"MLFLOW_TRACKING_URI": ours} | (plugin if "plugin" in ours else {})
 
 

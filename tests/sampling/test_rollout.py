@@ -253,5 +253,5 @@ def test_a_group_whose_episodes_start_differently_is_refused():
         def start(self):
             return [Message("user", str(time.perf_counter_ns()))]
 
-    with pytest.raises(TurncreditError, match="Fickle started task 'task' in two ways"):
+    with pytest.raises(TurncreditError, match="Fickle started task <<task>> in two ways"):
         play(rollout(Fickle, ["42", "42"]), samples=2)

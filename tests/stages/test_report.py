@@ -109,7 +109,8 @@ def test_an_errors_text_stays_in_the_runs_store(finished):
 
 def test_a_summary_needs_no_verdict(finished):
     run, summary = finished
-    arm = {k: v for k, v in summary.items() if k not in ("champion", "verdict", "promoted", "reason", "registered")}
+    promotion = ("champion", "verdict", "promoted", "reason", "registered", "servable")
+    arm = {key: value for key, value in summary.items() if key not in promotion}
     assert [name for name, _ in summary_rows(arm)] == ["Held-out success", "Gain", "Training", "Model"]
     assert b"Held-out success" in public_report(run, arm)
 

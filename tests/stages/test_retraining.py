@@ -15,6 +15,7 @@ from runs import LEARNS, begin, evaluated, finish, prepared, weights
 from services import s3_client
 from turncredit.cli import main
 from turncredit.errors import TurncreditError
+from turncredit.stages.package import package
 from turncredit.stages.promote import promote
 from turncredit.stages.retention import prune
 from turncredit.stages.run import Run
@@ -134,6 +135,8 @@ def test_two_runs_that_finish_together_leave_the_better_one_in_place(
         kind: evaluated(begin(f"{s3}/runs/{kind}", tiny_folder, **weekly | {"train__steps": steps}))
         for kind, steps in {"weak": 8, "strong": 25}.items()
     }
+    for run in runs.values():
+        package(run)  # transformers cannot load two models at once in one process
     # Both reach the alias at once, and dawdle between reading and moving it. With no lock, the later write would win.
     together, lock, move = threading.Barrier(2), registry.alias_lock, mlflow.MlflowClient.set_registered_model_alias
 

@@ -53,7 +53,7 @@ def test_mlflow_has_a_child_for_each_stage_with_its_curves_datasets_and_model(s3
     version = client.get_model_version(*finish(run)["registered"].split("/")[1:])
     stages, parent = children(run), client.get_run(run.mlflow_run_id)
     evaluations = {f"evaluate-{role}" for role in ("baseline", "champion", "final")}
-    assert stages.keys() == {"prepare", "sft", "rollout", "grpo", "promote", *evaluations}
+    assert stages.keys() == {"prepare", "sft", "rollout", "grpo", "package", "promote", *evaluations}
     assert {(each.info.status, each.data.tags["mlflow.parentRunId"]) for each in stages.values()} == {
         ("FINISHED", run.mlflow_run_id)
     }

@@ -95,7 +95,7 @@ def test_a_batch_with_nothing_to_learn_stops_the_run_before_training(tiny_folder
 
 
 def test_a_demonstration_that_calls_no_real_tool_is_refused(tiny_folder, tmp_path):
-    with pytest.raises(TurncreditError, match="a demonstration failed: there is no tool named 'notte'"):
+    with pytest.raises(TurncreditError, match="a demonstration failed: <<there is no tool named 'notte'>>"):
         begin(tmp_path, tiny_folder, env__name="toy_envs:Misspelt")
 
 
