@@ -45,6 +45,14 @@ class Attempt:
         return [call for step in self.steps for call in step.calls if not call.invalid]
 
     @property
+    def messages(self) -> list[Message]:
+        """The whole conversation, with each reply as an assistant's message."""
+        said = list(self.opening)
+        for step in self.steps:
+            said += [Message("assistant", step.text, calls=tuple(step.calls)), *step.observations]
+        return said
+
+    @property
     def state(self) -> Any:
         """What the tools kept in their `State`."""
         return self.env.state  # type: ignore[attr-defined]

@@ -9,7 +9,6 @@ from turncredit.config import JudgeConfig
 from turncredit.endpoint import Endpoint
 from turncredit.envs.attempt import Attempt
 from turncredit.envs.base import Outcome
-from turncredit.episodes.forest import Message
 from turncredit.errors import TurncreditError
 
 KEY_VARIABLE = "TURNCREDIT_JUDGE_KEY"
@@ -45,8 +44,7 @@ class Judge:
 
 
 def _record(attempt: Attempt) -> dict[str, Any]:
-    said = list(attempt.opening)
-    for step in attempt.steps:
-        said += [Message("assistant", step.text, calls=tuple(step.calls)), *step.observations]
     known = {"reference_answer": attempt.task.data.get("answer"), "user_goal": attempt.task.data.get("goal")}
-    return {"conversation": [each.record for each in said]} | {k: v for k, v in known.items() if v is not None}
+    return {"conversation": [each.record for each in attempt.messages]} | {
+        k: v for k, v in known.items() if v is not None
+    }

@@ -63,8 +63,5 @@ def recorded(attempt: Attempt) -> str | None:
 
 def _as_seen(attempt: Attempt) -> list[dict[str, str]]:
     """A person sees no system prompt, reasoning, call or result."""
-    said = [(message.role, message.text) for message in attempt.opening]
-    for step in attempt.steps:
-        said += [("assistant", step.text), *((message.role, message.text) for message in step.observations)]
     names = {"user": "you", "assistant": "assistant"}
-    return [{names[role]: text} for role, text in said if role in names and text]
+    return [{names[each.role]: each.text} for each in attempt.messages if each.role in names and each.text]
